@@ -39,6 +39,7 @@ def stackbuild(*arguments: str) -> tuple[float, float, str]:
         "atexit.register(lambda: print(peak(), file=sys.stderr))\n"
         "from stackbuild.cli import main\nmain()"
     )
+    os.sync()
     start = time.monotonic()
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True
@@ -66,11 +67,7 @@ def measure(name: str, engine: Engine, fetcher: Fetcher, stub: bytes) -> Iterato
         return seconds, peak, json.loads(output)[0]
 
     def theirs(stack: str) -> tuple[str, float]:
-        image, seconds = conventional.build(
-            load(stack, "packages"), engine, fetcher, Path("theirs")
-        )
-        engine.tag(image, reference := f"localhost/conventional:{image.handle[-12:]}")
-        return reference, seconds
+        return conventional.build(load(stack, "packages"), engine, fetcher, Path("theirs"))
 
     def size(reference: str) -> float:
         image = engine.image(reference)
@@ -95,13 +92,13 @@ def measure(name: str, engine: Engine, fetcher: Fetcher, stub: bytes) -> Iterato
     yield "Nothing changed, against 1 s", again, 1, "s"
 
     # As a user does it: the stack's own file gains a line, and its lock is brought up to date.
-    file = load(name, "packages")
-    assert file.lock_path
+    shipped_lock = load(name, "packages").lock_path
+    assert shipped_lock
     Path("stacks").mkdir(exist_ok=True)
     Path(f"stacks/{name}.yaml").write_text(f"extends: {name}\npip: [tqdm]\n")
-    shutil.copy(file.lock_path, "stacks")
+    shutil.copy(shipped_lock, "stacks")
     stackbuild("lock", name, "--base=packages")  # the indexes are at hand after any earlier lock
-    shutil.copy(file.lock_path, "stacks")
+    shutil.copy(shipped_lock, "stacks")
     seconds = stackbuild("lock", name, "--base=packages")[0]
     more, _, grown = ours(name, "--no-probe")
     yield "Add a pip package: lock, build", seconds + more, theirs(name)[1], "s"
@@ -132,6 +129,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         os.chdir(scratch)
         os.environ["STACKBUILD_HOME"] = f"{scratch}/home"
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         with open_engine() as engine, Fetcher(load_settings(), SILENT) as fetcher:
             from stackbuild.fetch.pinned import driver_stub
 

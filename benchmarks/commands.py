@@ -1,6 +1,7 @@
 """How long the offline commands take: against `hpccm` printing a Dockerfile, and by the number of
 stacks. Needs `pip install hpccm`. Results go to stdout as a Markdown table."""
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -40,6 +41,8 @@ def main() -> None:
     print("| Command | Seconds | Against | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        os.environ["STACKBUILD_HOME"] = f"{scratch}/home"
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         (folder / "recipe.py").write_text(RECIPE)
         ours = [["--help"], ["list"], ["check", STACK], ["render", STACK]]
         commands = [["hpccm", "--recipe", "recipe.py"], *(["stackbuild", *one] for one in ours)]

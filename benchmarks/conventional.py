@@ -1,7 +1,11 @@
 """The hand-written Dockerfile that stackbuild is measured against."""
 
+import hashlib
+import os
+import shlex
 import shutil
 import ssl
+import subprocess
 import time
 from pathlib import Path
 
@@ -9,7 +13,7 @@ import certifi
 import jinja2
 
 from stackbuild.commands.lock import current_lock
-from stackbuild.engine.interface import BuildJob, Engine, Image
+from stackbuild.engine.interface import Engine
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.render.context import write_context
 from stackbuild.render.inputs import Step
@@ -21,7 +25,7 @@ TEMPLATE = jinja2.Template(Path(__file__).with_suffix(".j2").read_text(), trim_b
 _ASKED_OF_CONDA = ("python", "pip", "cudatoolkit", "cudnn")
 
 
-def build(file: StackFile, engine: Engine, fetcher: Fetcher, folder: Path) -> tuple[Image, float]:
+def build(file: StackFile, engine: Engine, fetcher: Fetcher, folder: Path) -> tuple[str, float]:
     """The image, and the seconds that the engine took. The root's packages are not counted as
     downloads, as a pulled base image would not be."""
     lock = current_lock(file)
@@ -54,8 +58,11 @@ def build(file: StackFile, engine: Engine, fetcher: Fetcher, folder: Path) -> tu
             f"deb {fetcher.mirrors.archive(a)[0]} {suite} main\n" for suite, a in suites.items()
         )
     )
-    log: list[str] = []
+    # As a person types it, with none of stackbuild's options.
+    name = f"localhost/conventional:{hashlib.sha256(dockerfile.encode()).hexdigest()[:12]}"
+    command = [*shlex.split(engine.command), "build", "--network=host", "-t", name, str(folder)]
+    os.sync()
     start = time.monotonic()
-    image = engine.build(BuildJob(folder, network=True), log.append)
-    assert image, "\n".join(log[-30:])
-    return image, time.monotonic() - start
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-3000:]
+    return name, time.monotonic() - start

@@ -35,7 +35,7 @@ _FILE_NAME = re.compile(r"\w[\w.+~%:!-]*", re.ASCII)
 
 
 class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Tree(_Frozen):

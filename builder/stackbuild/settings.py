@@ -27,9 +27,13 @@ class Settings:
     require: str = REQUIRABLE[0]  # the level that an image needs to be pushed
 
 
+def home() -> Path:
+    chosen = os.environ.get("STACKBUILD_HOME") or platformdirs.user_cache_dir("stackbuild", False)
+    return Path(os.path.expanduser(chosen)).absolute()
+
+
 def load_settings() -> Settings:
     """The user's file, overridden by the current folder's, overridden by the environment."""
-    home = os.environ.get("STACKBUILD_HOME") or platformdirs.user_cache_dir("stackbuild", False)
     mirrors: dict[str, str] = {}
     ca: Path | None = None
     texts: dict[str, str] = {}
@@ -44,7 +48,7 @@ def load_settings() -> Settings:
     if registry := os.environ.get("STACKBUILD_REGISTRY_MIRROR"):
         mirrors["docker.io"] = registry
     return Settings(
-        Path(os.path.expanduser(home)).absolute(),
+        home(),
         mirrors,
         ca,
         texts.get("proxy"),

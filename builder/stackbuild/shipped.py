@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parent
 # A wheel carries them inside the package; in a checkout they are at the top.
-INSTALLED = (_PACKAGE / "shipped").is_dir()
-_ROOT = _PACKAGE / "shipped" if INSTALLED else _PACKAGE.parent.parent
+INSTALLED = (PACKAGE / "shipped").is_dir()
+_ROOT = PACKAGE / "shipped" if INSTALLED else PACKAGE.parent.parent
 
 STACKS = _ROOT / "stacks"
 TEMPLATES = _ROOT / "templates"
-DATA = _PACKAGE / "data"
+USER_TEMPLATES = Path("templates")  # which may extend those
+DATA = PACKAGE / "data"

@@ -8,10 +8,14 @@ export CPPFLAGS="-g0"
 mkdir -p /built
 
 for folder in /.inputs/sdists/*; do
-    rm -rf /tmp/tools /tmp/source
+    rm -rf /tmp/source
     mkdir /tmp/source
-    python -m pip install --quiet --no-deps --no-compile --pre --target /tmp/tools \
-        --find-links /.inputs/wheels --find-links /built --requirement "$folder/tools.txt"
+    if ! cmp -s "$folder/tools.txt" /tmp/tools.txt; then
+        rm -rf /tmp/tools
+        cp "$folder/tools.txt" /tmp/tools.txt
+        python -m pip install --quiet --no-deps --no-compile --pre --target /tmp/tools \
+            --find-links /.inputs/wheels --find-links /built --requirement /tmp/tools.txt
+    fi
     for archive in "$folder"/source/*; do
         echo "Building ${archive##*/}"
         case $archive in

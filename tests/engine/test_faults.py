@@ -1,113 +1,35 @@
 """Real processes are interrupted, killed and starved. The next run must give the same image."""
 
+import base64
 import json
 import os
-import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from engine.commands import build, stackbuild
+from engine.machine import after, machine_with, until
 from engine.registries import running
-from engine.small_stack import small_stack
-from servers import serve
-from stackbuild.lockfile import read_lock
+from engine.relay import relay
+from servers import Index, serve
 
 pytestmark = pytest.mark.long
 SIGNALS = pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
-# So that there is time to interrupt the probe.
-STACK = "probe: {checks: ['import time; time.sleep(2)']}\n"
-
-
-class Machine:
-    """A cache and an embedded engine of its own, with one image built."""
-
-    def __init__(self, folder):
-        self.folder, self.home = folder, folder / "home"
-        variables = {"STACKBUILD_HOME": str(self.home), "STACKBUILD_ENGINE": "embedded"}
-        self.there = {"env": variables, "cwd": folder}
-        small_stack(folder, "small", STACK)
-        self.lock = read_lock(folder / "stacks/small.lock")
-        self.id = build("small", **self.there)["id"]
-        self.files = self.stack_files()
-
-    def stack_files(self):
-        return {path.name: path.read_bytes() for path in self.folder.glob("stacks/small.*")}
-
-    def podman(self, *arguments):
-        return subprocess.check_output([self.home / "podman/podman", *arguments], text=True)
-
-    def start(self, *arguments):
-        return subprocess.Popen(
-            [sys.executable, "-m", "stackbuild", *arguments],
-            env=os.environ | self.there["env"],
-            cwd=self.folder,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-        )
-
-    def processes(self, session):
-        """Those of that run, and any that names this engine's folders."""
-        found = []
-        for folder in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                state, _, _, its_session = (
-                    (folder / "stat").read_text().rpartition(")")[2].split()[:4]
-                )
-                command = (folder / "cmdline").read_text(errors="replace")
-                if state != "Z" and (int(its_session) == session or str(self.home) in command):
-                    found.append(command)
-        return found
-
-    def end(self, process, ending):
-        """As a terminal does, to the whole group."""
-        os.killpg(process.pid, ending)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
-        assert process.returncode in (128 + ending, -ending)
-        if ending == signal.SIGINT:
-            until(lambda: not self.processes(process.pid), 5)
-            assert self.podman("ps", "--all", "--external", "--quiet") == ""
-            mounts = Path("/proc/mounts").read_text()
-            assert [m for m in mounts.splitlines() if f"{self.home}/" in m and "merged" in m] == []
-        else:
-            until(lambda: not self.processes(process.pid))
-            stackbuild("prune", **self.there)
-            assert self.podman("ps", "--all", "--external", "--quiet") == ""
-
-    def assert_sound(self):
-        """With the tags taken off, so that the image is put together again."""
-        assert self.stack_files() == self.files
-        assert self.podman("inspect", "--format={{.Id}}", "stackbuild/small").strip() == self.id[7:]
-        self.podman("untag", self.id)
-        assert build("small", **self.there)["id"] == self.id
-
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def after(process, words):
-    assert any(words in line for line in process.stderr), f"it never said {words}"
+SECRET = "hunter2-9f3a7c"
+ON_EACH_ENGINE = pytest.mark.parametrize("machine", ["embedded", "podman", "docker"], indirect=True)
+EMBEDDED = pytest.mark.parametrize("machine", ["embedded"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def machine(engine, tmp_path_factory):
-    machine = Machine(tmp_path_factory.mktemp("faults"))
-    yield machine
-    machine.podman("system", "reset", "--force")
-    shutil.rmtree(machine.folder, ignore_errors=True)
+def machine(engine, request, tmp_path_factory):
+    if request.param == "docker" and os.getuid():
+        pytest.skip("starting a Docker daemon takes root")
+    with machine_with(request.param, tmp_path_factory.mktemp("faults")) as machine:
+        yield machine
 
 
 @pytest.fixture
@@ -131,6 +53,7 @@ def stalled(machine):
 
 
 @SIGNALS
+@EMBEDDED
 def test_ended_while_it_locks(machine, stalled, ending):
     asked, mend = stalled
     process = machine.start("lock", "--update", "small")
@@ -141,6 +64,7 @@ def test_ended_while_it_locks(machine, stalled, ending):
 
 
 @SIGNALS
+@EMBEDDED
 def test_ended_while_it_fetches(machine, stalled, ending):
     asked, mend = stalled
     (machine.home / "store/sha256" / machine.lock.layer("framework", "wheel")[0].sha256).unlink()
@@ -157,6 +81,7 @@ def test_ended_while_it_fetches(machine, stalled, ending):
     [(["build", "--no-cache"], "Debian 12"), (["probe"], "Computing on the CPU")],
     ids=["builds", "probes"],
 )
+@ON_EACH_ENGINE
 def test_ended_while_it_runs_a_container(machine, ending, command, words):
     process = machine.start(*command, "--gpus=none", "small")
     after(process, words)
@@ -166,6 +91,7 @@ def test_ended_while_it_runs_a_container(machine, ending, command, words):
 
 
 @SIGNALS
+@EMBEDDED
 def test_ended_while_it_pushes(machine, ending, tmp_path):
     with running(tmp_path) as registry:
         push = ("push", "small", f"--registry={registry.host}")
@@ -178,6 +104,91 @@ def test_ended_while_it_pushes(machine, ending, tmp_path):
     machine.assert_sound()
 
 
+@pytest.fixture
+def mirror(machine):
+    """PyPI is a server with a password, and has the one wheel that the store has lost."""
+    wheel = next(one for one in machine.lock.layer("framework", "wheel") if one.name == "six")
+    stored = machine.home / "store/sha256" / wheel.sha256
+    with serve() as server:
+        Index(server).add_file("six", wheel.file, stored.read_bytes())
+        stored.unlink()
+        url = server.url.replace("//", f"//lab:{SECRET}@")
+        (settings := machine.folder / "stackbuild.toml").write_text(
+            f'[mirrors]\npypi = "{url}/simple"'
+        )
+        yield server, f"/files/simple/{wheel.file}"
+        settings.unlink()
+
+
+@EMBEDDED
+@pytest.mark.parametrize("fault", [429, 503, 401, 404, "cut", "wrong"])
+def test_a_mirror_that_fails(machine, mirror, fault):
+    server, path = mirror
+    right = server.files[path]
+    if fault == "wrong":
+        server.files[path] = right[::-1]
+    else:
+        server.faults, server.ranges = [None, *[fault] * 20], False
+    failed = stackbuild("build", "--no-cache", "small", expect=3, **machine.there)
+    assert "can't download six" in failed.stderr and SECRET not in failed.stderr
+    server.files[path], server.faults = right, []
+    machine.assert_sound()
+
+
+@EMBEDDED
+def test_a_mirrors_password_is_in_no_lock_log_label_or_layer(machine, mirror):
+    done = stackbuild("build", "--no-cache", "-v", "--gpus=none", "small", **machine.there)
+    sent = {headers.get("Authorization") for _, headers in mirror[0].requests}
+    encoded = base64.b64encode(f"lab:{SECRET}".encode())
+    assert sent == {f"Basic {encoded.decode()}"}
+    kept = [*machine.home.glob("logs/*"), *machine.home.glob("records/*/*")]
+    seen = [done.stdout.encode(), done.stderr.encode(), *(path.read_bytes() for path in kept)]
+    seen += [*machine.stack_files().values(), machine.engine("save", machine.id, text=False)]
+    assert not any(SECRET.encode() in one or encoded in one for one in seen)
+    machine.assert_sound()
+
+
+@pytest.fixture(scope="module")
+def published(machine, tmp_path_factory):
+    """A relay to a registry that has the image, and an empty machine to pull it to."""
+    folder = tmp_path_factory.mktemp("published")
+    with running(folder) as registry, relay(registry.host) as server:
+        stackbuild("push", "small", f"--registry={registry.host}", **machine.there)
+        env = machine.there["env"] | {"STACKBUILD_HOME": str(folder / "home")}
+        yield server, {"env": env, "cwd": folder}
+        stackbuild("prune", "--all", env=env)
+
+
+@EMBEDDED
+@pytest.mark.parametrize("fault", [429, 503, 401, 404, "cut", "wrong", "stall"])
+def test_a_registry_that_fails_in_a_pull(machine, published, fault):
+    server, there = published
+    pull = ("pull", "small", f"--registry={server.host}", "--gpus=none", "--json")
+    server.fault = fault
+    if fault == "stall":
+        process = machine.start(*pull, **there)
+        assert server.stalled.wait(120)
+        machine.end(process, signal.SIGINT)
+    else:
+        assert "can't pull" in stackbuild(*pull, expect=3, **there).stderr
+    server.fault = None
+    assert machine.id in stackbuild(*pull, **there).stdout
+    stackbuild("prune", "--all", **there)
+
+
+@EMBEDDED
+@pytest.mark.parametrize("fault", [429, 503, 401, "cut"])
+def test_a_registry_that_fails_in_a_push(machine, fault, tmp_path):
+    with running(tmp_path) as registry, relay(registry.host) as server:
+        push = ("push", "small", f"--registry={server.host}", "--json")
+        server.fault = fault
+        assert "can't push" in stackbuild(*push, expect=3, **machine.there).stderr
+        assert registry.tags("small") == {}
+        server.fault = None
+        assert json.loads(stackbuild(*push, **machine.there).stdout)[0]["id"] == machine.id
+
+
+@EMBEDDED
 def test_an_engine_that_dies_is_the_environments_fault(machine):
     process = machine.start("build", "--no-cache", "--gpus=none", "small")
     after(process, "Debian 12")
@@ -187,6 +198,7 @@ def test_an_engine_that_dies_is_the_environments_fault(machine):
     machine.assert_sound()
 
 
+@ON_EACH_ENGINE
 def test_two_builds_and_a_prune_at_once_over_a_spoilt_store(machine):
     (machine.home / "store/sha256" / machine.lock.layer("python")[0].sha256).write_bytes(b"rot")
     builds = [machine.start("build", "--no-cache", "--json", "--gpus=none", "small") for _ in "ab"]
@@ -196,6 +208,7 @@ def test_two_builds_and_a_prune_at_once_over_a_spoilt_store(machine):
     machine.assert_sound()
 
 
+@EMBEDDED
 def test_a_full_disk(machine, tmp_path):
     if os.getuid():
         pytest.skip("mounting a small disk takes root")
@@ -213,12 +226,13 @@ def test_a_full_disk(machine, tmp_path):
     machine.assert_sound()
 
 
+@ON_EACH_ENGINE
 def test_prune_takes_its_own_images_and_no_others(machine):
-    machine.podman("tag", machine.id, "my/copy:1")
+    machine.engine("tag", machine.id, "my/copy:1")
     assert "small" not in stackbuild("prune", "--all", **machine.there).stdout
-    machine.podman("untag", machine.id, "my/copy:1")
+    machine.engine("rmi", "my/copy:1")
     assert "small" not in stackbuild("prune", "--older-than=1h", **machine.there).stdout
     assert "stackbuild/small" in stackbuild("prune", "--all", **machine.there).stdout
-    assert machine.podman("images", "--all", "--quiet") == ""
+    assert machine.engine("images", "--all", "--quiet") == ""
     assert not list(machine.home.glob("store/sha256/*"))
     assert build("small", **machine.there)["id"] == machine.id

@@ -16,11 +16,12 @@ from soak_toy import toy
 from stackbuild.commands.bench import bench
 from stackbuild.errors import BuildError, HostError, IncompatibleError
 from stackbuild.host.gpus import detect
-from stackbuild.probe import DeviceResult, ProbeResult, Stage, Versions, probe_image
+from stackbuild.probe import DeviceResult, ProbeResult, Stage, Versions
 from stackbuild.probe.fitness import Fitness
 from stackbuild.probe.gpu import probe_gpus
 from stackbuild.probe.runner import FOLDER, Runner
 from stackbuild.probe.soak import soak_image
+from stackbuild.probe.stages import probe_image
 from stackbuild.reporting import SILENT
 
 DRIVER = "535.104.05"

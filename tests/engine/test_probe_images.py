@@ -10,9 +10,10 @@ import pytest
 from testcontainers.core.container import DockerContainer
 
 from engine.probe_support import LOCKED, audit_of, stub
-from stackbuild.probe import Expectation, ProbeResult, Stage, Versions, probe_image
+from stackbuild.probe import Expectation, ProbeResult, Stage, Versions
 from stackbuild.probe.runner import Runner
 from stackbuild.probe.soak import soak_image
+from stackbuild.probe.stages import probe_image
 from stackbuild.reporting import SILENT
 
 

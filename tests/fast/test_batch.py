@@ -89,7 +89,7 @@ def test_a_mistaken_argument_stops_it_before_any_build(build, mistake):
 def test_a_full_disk_is_one_stacks_failure_and_an_interrupt_keeps_the_report(build, monkeypatch):
     endings = iter([OSError(28, "No space left on device"), KeyboardInterrupt()])
 
-    def fail(file, **options):
+    def fail(*_):
         raise next(endings)
 
     monkeypatch.setattr(batch, "build_file", fail)

@@ -50,7 +50,10 @@ def test_the_scripts_are_clean_under_shellcheck():
 def test_layers_are_ordered_for_sharing():
     old, new = folders(recipe()), folders(recipe("tf1.15-cu10.0"))
     in_image = [name for name in old if "sdists" not in name]
-    assert in_image == ["os", "cuda", "cudnn", "python", "framework", "user", "record"]
+    assert in_image == [
+        *("os", "cuda", "cudnn", "python"),
+        *("framework-large", "framework", "user-large", "user", "record"),
+    ]
     assert [name for name in in_image if old[name] == new[name]] == ["os", "cuda", "cudnn"]
     text = recipe().dockerfile
     assert sorted(old.values(), key=text.index) == list(old.values())

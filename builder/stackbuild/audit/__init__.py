@@ -1,12 +1,14 @@
 """Reads the binaries of an image or a wheel, and runs nothing."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from stackbuild import labels
 from stackbuild.audit.archives import read_tar, read_wheel
 from stackbuild.audit.compiled import LISTS, listed_libraries
+from stackbuild.audit.folder import read_folder
 from stackbuild.audit.gpu_table import GpuRow
 from stackbuild.audit.inspection import inspect_extension, inspect_image, inspect_wheel
 from stackbuild.audit.result import LABEL, Audit
@@ -38,12 +40,23 @@ def audit_tar(
 
 
 def audit_image(
-    engine: Engine, image: str, gpus: Sequence[str] = (), *, framework: str | None = None
+    engine: Engine,
+    image: str,
+    gpus: Sequence[str] = (),
+    *,
+    framework: str | None = None,
+    may_start: bool = False,
 ) -> Audit:
+    """`may_start` is for an image that is to be run anyway. It spares copying its files out."""
     found = engine.image(image)
     if found is None:
         raise InputError(f"{engine.name} has no image {image}.", fix="Build or pull it first.")
     has_lists = found.labels.get(f"{labels.PREFIX}compiled")
     compiled = listed_libraries(engine.read_files(image, [LISTS])) if has_lists else {}
+    if may_start:
+        with engine.root_of(image) as root, suppress(OSError):
+            if root:
+                tree = read_folder(root, {path for paths in compiled.values() for path in paths})
+                return inspect_image(tree, found.env, framework, compiled).for_gpus(gpus)
     with engine.export(image) as stream:
         return audit_tar(stream, found.env, gpus, framework=framework, compiled=compiled)

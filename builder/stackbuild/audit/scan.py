@@ -30,9 +30,12 @@ _BUILD_FILE_NAMES = tuple(glob.rpartition("/")[2] for f in FRAMEWORKS for glob i
 
 
 class Scanner:
-    """Holds a binary in `spool` while reading it, since its tables point backwards."""
+    """Holds a binary in `spool` while reading it, since its tables point backwards. With no
+    spool, the contents must be seekable."""
 
-    def __init__(self, spool: IO[bytes], all_kernels: bool, also: Container[str] = ()) -> None:
+    def __init__(
+        self, spool: IO[bytes] | None, all_kernels: bool, also: Container[str] = ()
+    ) -> None:
         self._spool = spool
         self._all_kernels = all_kernels  # not only those of known frameworks
         self._also = also  # paths of further binaries whose kernels count
@@ -50,20 +53,25 @@ class Scanner:
     def _binary(self, path: str, content: IO[bytes], size: int) -> Binary | Damaged | None:
         if content.read(min(size, len(MAGIC))) != MAGIC:
             return NOT_ELF
-        # Overwritten, not truncated: the pages of the last file are then used again.
-        self._spool.seek(0)
-        held = self._spool.write(MAGIC)
-        while held < size and (chunk := content.read(min(size - held, _CHUNK))):
-            held += self._spool.write(chunk)
+        window = _spooled(content, size, self._spool) if self._spool else Window(content, 0, size)
         try:
             wanted = self._all_kernels or path in self._also
-            return _read_binary(path.rpartition("/")[2], Window(self._spool, 0, held), wanted)
+            return _read_binary(path.rpartition("/")[2], window, wanted)
         except DamagedBinaryError as error:
             return Damaged(error.message)
 
 
+def _spooled(rest: IO[bytes], size: int, spool: IO[bytes]) -> Window:
+    # Overwritten, not truncated: the pages of the last file are then used again.
+    spool.seek(0)
+    held = spool.write(MAGIC)
+    while held < size and (chunk := rest.read(min(size - held, _CHUNK))):
+        held += spool.write(chunk)
+    return Window(spool, 0, held)
+
+
 def is_of_interest(path: str) -> bool:
-    known = _BINARY.search(path) or _TOOL.search(path)
+    known = _BINARY.search(path) or _TOOL.search(path) or path.endswith("/etc/ld.so.cache")
     return bool(known) or _is_build_file(path) or _is_framework_metadata(path)
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
+from functools import lru_cache
 
 from stackbuild.check.compiling import architectures, is_compiled
 from stackbuild.check.defaults import default_base, default_python, held_cudnn
@@ -56,6 +57,7 @@ class Choice:
     """What anything in the stack is compiled for."""
 
 
+@lru_cache(256)
 def choose(question: Question, as_of: datetime.date | None = None) -> Choice:
     """The newest release that fits, in its preferred build; none after `as_of` unless pinned."""
     given = understand(question)

@@ -10,6 +10,7 @@ from importlib import import_module
 import typer
 
 from stackbuild.cli.output import print_error
+from stackbuild.engine.docker_endpoint import may_use_ssh
 from stackbuild.errors import HostError, StackbuildError
 
 # Each command's module in this package, and its function there.
@@ -74,6 +75,8 @@ def main() -> None:
     # Most of a short command's time is imports. They make no garbage, and need no plug-ins.
     gc.set_threshold(100_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    if not may_use_ssh():  # Docker's SDK does without it, and then loads in half the time
+        sys.modules.setdefault("paramiko", None)  # type: ignore[arg-type]
     # As an exception, so that containers are removed on the way out.
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
@@ -89,3 +92,5 @@ def main() -> None:
     except OSError as error:
         print_error(HostError.of(error))
         sys.exit(HostError.exit_code)
+    finally:
+        gc.freeze()  # or Python would search all that was imported for garbage as it exits

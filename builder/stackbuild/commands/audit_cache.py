@@ -12,18 +12,19 @@ from stackbuild.audit.scan import is_of_interest
 from stackbuild.errors import InputError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lockfile import Lock
-from stackbuild.render.recipe import USER_TEMPLATES, Recipe
+from stackbuild.render.recipe import Recipe, has_user_templates
 from stackbuild.stack.model import Stack
+
+_OF_WHEELS_ALONE = ("user-large", "user", "record")
 
 
 class AuditCache:
     def __init__(self, stack: Stack, lock: Lock, recipe: Recipe, fetcher: Fetcher) -> None:
         wheels = [w.sha256 for w in lock.layer("user", "wheel") if _matters(fetcher.fetch(w))]
-        steps = [step.folder for step in recipe.steps if step.name not in ("user", "record")]
+        steps = [step.folder for step in recipe.steps if step.name not in _OF_WHEELS_ALONE]
         seen = [version("stackbuild"), lock.base.model_dump(), stack.env, steps, wheels]
         name = hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
-        # A template of the user's may do anything to the image.
-        self._path = None if any(USER_TEMPLATES.glob("*.j2")) else fetcher.home / "audits" / name
+        self._path = None if has_user_templates() else fetcher.home / "audits" / name
 
     def get(self) -> Audit | None:
         try:

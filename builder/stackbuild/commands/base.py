@@ -72,8 +72,8 @@ def base(
         recipe, reference = recipe_of(wanted, lock), f"{REPOSITORY}:{name}"
         image = opened.image(reference)
         if no_cache or not image or image.labels.get(labels.INPUTS) != recipe.input_hash:
-            with building(f"cuda.{name}", lock, recipe, opened, fetcher) as run:
-                image = run({}, no_cache)
+            with building(f"cuda.{name}", lock, recipe, opened, fetcher, no_cache) as run:
+                image = run({})
         reporter.step("Checking it")
         checks = checks_of(wanted, lock)
         if failed := failures(opened, image.handle, checks):

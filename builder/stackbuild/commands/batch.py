@@ -1,18 +1,16 @@
 """`build` of many stacks: a failure is an outcome, and the rest go on."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from stackbuild.commands.build import BuildResult, build_file
+from stackbuild.commands.build import BuildOptions, BuildResult, build_file
 from stackbuild.commands.selection import load_selected, select
 from stackbuild.errors import HostError, StackbuildError
 from stackbuild.reporting import SILENT, Reporter
 from stackbuild.stack import values
 from stackbuild.stack.catalogue import Location
-from stackbuild.stack.load import StackFile
 
 
 @dataclass(frozen=True)
@@ -42,26 +40,14 @@ def build_all(
     reporter: Reporter = SILENT,
 ) -> Iterator[BuildOutcome]:
     """Build each stack as the iterator is read. A name that matches none is an error at once."""
-    build = partial(
-        build_file,
-        no_cache=no_cache,
-        probe=probe,
-        offline=offline,
-        gpus=gpus,
-        engine=engine,
-        push=push,
-        registry=registry,
-        require=require,
-        builder=builder,
-        reporter=reporter,
-    )
-    return _outcomes(select(stacks), base and values.base(base), build, reporter)
+    options = BuildOptions(no_cache, probe, offline, gpus, engine, push, registry, require, builder)
+    return _outcomes(select(stacks), base and values.base(base), options, reporter)
 
 
 def _outcomes(
     selected: dict[Location, bool],
     base: str | None,
-    build: Callable[[StackFile], BuildResult],
+    options: BuildOptions,
     reporter: Reporter,
 ) -> Iterator[BuildOutcome]:
     # One after another, so that the layers which they share are in the engine's cache by then.
@@ -73,7 +59,7 @@ def _outcomes(
         try:
             if not (file := load_selected(location, is_named, reporter)):
                 continue
-            result = build(file.on_base(base or None))
+            result = build_file(file.on_base(base or None), options, reporter)
         except StackbuildError as failure:
             error = failure
         except OSError as failure:

@@ -119,7 +119,7 @@ def _question(
 
         base = values.base(base)
     if isinstance(found, Location):
-        from stackbuild.commands.lock import as_built, as_image
+        from stackbuild.commands.questions import as_built, as_image
         from stackbuild.stack.load import load_at
 
         file = load_at(found)

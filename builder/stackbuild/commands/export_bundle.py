@@ -19,8 +19,9 @@ from stackbuild.engine.interface import Engine
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.pinned import all_pinned
 from stackbuild.render.context import packages_of
-from stackbuild.render.recipe import USER_TEMPLATES, recipe_of
+from stackbuild.render.recipe import recipe_of
 from stackbuild.resolve.base_image import provide
+from stackbuild.shipped import USER_TEMPLATES
 from stackbuild.stack import folders
 from stackbuild.stack.load import StackFile
 
@@ -32,7 +33,7 @@ def bundled(
     """The entries of the archive. Only a stack with a base image needs an engine."""
     lock = current_lock(file) or write_lock(file, None, fetcher, engine)
     recipe = recipe_of(file.name, file.stack, lock)
-    packages = [*packages_of(recipe), *all_pinned()]
+    packages = [*packages_of(recipe.steps), *all_pinned()]
     fetcher.reporter.step(f"Fetching the files of {file.name}")
     fetcher.fetch_all(packages)
     contents: dict[str, bytes | Path] = {p.sha256: fetcher.fetch(p) for p in packages}

@@ -16,7 +16,7 @@ from stackbuild.commands.lock import usable_lock
 from stackbuild.commands.render import draft
 from stackbuild.errors import IncompatibleError, StackbuildError
 from stackbuild.lockfile import read_lock
-from stackbuild.render.recipe import USER_TEMPLATES, recipe_of
+from stackbuild.render.recipe import recipe_of
 from stackbuild.stack.catalogue import catalogue, find
 from stackbuild.stack.load import StackFile, load_at
 
@@ -35,7 +35,7 @@ def fingerprint(file: StackFile) -> str:
 
 def renderer() -> str:
     """A hash of the code, facts and templates in use."""
-    folders = (Path(shipped.__file__).parent, shipped.TEMPLATES, USER_TEMPLATES)
+    folders = (shipped.PACKAGE, shipped.TEMPLATES, shipped.USER_TEMPLATES)
     return " ".join(map(_content, folders))
 
 

@@ -1,14 +1,12 @@
 """`lock`, and the lock that other commands build from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stackbuild.atomic import write_atomically
-from stackbuild.check import Question
-from stackbuild.errors import IncompatibleError, StackbuildError, StaleLockError
-from stackbuild.facts.names import parse_framework
+from stackbuild.errors import StackbuildError, StaleLockError
 from stackbuild.lockfile import Lock, read_lock
 from stackbuild.reporting import SILENT, Reporter
 from stackbuild.settings import load_settings
@@ -107,29 +105,3 @@ def usable_lock(file: StackFile) -> Lock | None:
         return current_lock(file)
     except StaleLockError:
         return None
-
-
-def as_built(file: StackFile) -> Question:
-    """The stack with its locked release and on the base that it gets, for `check` to judge."""
-    question = file.stack.question()
-    try:
-        question = replace(question, base=file.stack.base or file.choice().base)
-    except IncompatibleError:
-        return question
-    if not (lock := usable_lock(file)):
-        return question
-    request = replace(parse_framework(question.framework), specifier=f"=={lock.target.version}")
-    return replace(question, framework=str(request))
-
-
-def as_image(file: StackFile) -> Question:
-    """With the release and the CUDA that its image gets, so that no other is picked for a GPU."""
-    question, lock = as_built(file), usable_lock(file)
-    if lock:
-        return replace(question, cuda=question.cuda or lock.target.cuda)
-    try:
-        choice = file.choice()
-    except IncompatibleError:
-        return question
-    request = replace(parse_framework(question.framework), specifier=f"=={choice.version}")
-    return replace(question, framework=str(request), cuda=question.cuda or choice.cuda)

@@ -30,6 +30,7 @@ _FOLDERS: dict[str, tuple[Kind, str]] = {
     "store/partial": ("leftover", _HASH),
     "store/sha256": ("download", _HASH),
     **dict.fromkeys(("git", "indexes", "jit", "metadata-1", "tools", "audits"), ("cache", _HASH)),
+    "compiled": ("cache", _HASH),
 }
 _OWN_NAME = re.compile(r"((docker\.io|localhost)/)?stackbuild/[^/]+")
 _SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400}

@@ -1,18 +1,20 @@
 """A probe, and its record on this machine."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from stackbuild import labels
-from stackbuild.audit import LABEL, Audit
 from stackbuild.engine.interface import Engine, Image
 from stackbuild.errors import BuildError
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.fetch.pinned import driver_stub
 from stackbuild.host.gpus import chosen_devices, detect, select_gpus
 from stackbuild.names import local_repository
-from stackbuild.probe import Expectation, ProbeResult, probe_image
+from stackbuild.probe import Expectation, ProbeResult
 from stackbuild.publish.published import TITLE
 from stackbuild.records import Record, Records
+
+if TYPE_CHECKING:
+    from stackbuild.audit import Audit
 
 
 def record_of(engine: Engine, image: Image, records: Records) -> Record | None:
@@ -38,7 +40,7 @@ def probe_and_record(
     *,
     gpus: str | None,
     require_gpu: bool = False,
-    audit: Audit | None = None,
+    audit: "Audit | None" = None,
     reuse: bool = False,
 ) -> ProbeResult:
     """With `reuse`, an earlier pass of this image on the same GPUs and driver stands."""
@@ -56,6 +58,10 @@ def probe_and_record(
         and (not selection or (earlier["level"] == "probed-gpu" and not engine.remote))
     ):
         return ProbeResult.from_json(earlier)
+    from stackbuild.audit import LABEL, Audit
+    from stackbuild.fetch.pinned import driver_stub
+    from stackbuild.probe.stages import probe_image
+
     # Only after a pass here: the label is without the audit's problems.
     if audit is None and record and record.probes and LABEL in image.labels:
         audit = Audit.from_label(image.labels[LABEL])

@@ -3,9 +3,10 @@
 from stackbuild import shipped
 from stackbuild.deleted.tag import Tag
 from stackbuild.lockfile import Lock
+from stackbuild.render.environment import template_environment
 from stackbuild.render.foundation import foundation_parts, image_env
 from stackbuild.render.inputs import conda_files, make_step, scripts
-from stackbuild.render.recipe import Recipe, template_environment
+from stackbuild.render.recipe import Recipe
 
 # Not /opt/conda, where many Dockerfiles install Miniconda and a stack puts its own Python.
 PYTHON_PREFIX = "/opt/python"

@@ -3,7 +3,8 @@
 import os
 import subprocess
 
-from stackbuild.engine.interface import EPOCH, PLATFORM, BuildJob
+from stackbuild.engine.interface import PLATFORM, BuildJob
+from stackbuild.epoch import EPOCH
 from stackbuild.errors import HostError
 
 
@@ -18,6 +19,7 @@ def command(job: BuildJob, containerd_store: bool) -> list[str]:
         words = ["docker", "build"]
         # This store gzips each layer, which at the default level takes longer than the build.
         words += ["--output=type=image,compression-level=1"] * containerd_store
+    words += [f"--target={job.stage}"] * bool(job.stage)
     words += ["--progress=plain", "--provenance=false", f"--platform={PLATFORM}"]
     words += [f"--network={'default' if job.network else 'none'}", *["--no-cache"] * job.no_cache]
     words += [f"--build-arg={key}={value}" for key, value in args.items()]

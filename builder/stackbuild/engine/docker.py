@@ -1,15 +1,18 @@
 """Docker: buildx to build, since the SDK has only the old builder, and the SDK for the rest."""
 
 import json
+import os
 import posixpath
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -18,8 +21,9 @@ import docker.errors
 import docker.types
 from docker.models.containers import Container as DockerContainer
 
-from stackbuild.engine import buildx, process, tarstream
+from stackbuild.engine import buildx, peek, process, tarstream
 from stackbuild.engine.docker_client import FAILURES, asking, connect, transfer
+from stackbuild.engine.docker_endpoint import Endpoint
 from stackbuild.engine.interface import (
     GRACE_SECONDS,
     OWNER_LABEL,
@@ -44,9 +48,9 @@ class Docker(Engine):
     name = "docker"
     command = "docker"
 
-    def __init__(self) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         with asking("be reached"):
-            self._client = connect()
+            self._client = connect(endpoint)
             version = self._client.version()
             self._info: dict[str, Any] = self._client.info()
         self._client.api.timeout = 3600  # loading or exporting gigabytes
@@ -54,12 +58,14 @@ class Docker(Engine):
         self.is_podman = any("Podman" in part["Name"] for part in version.get("Components", ()))
         local = ("http+docker://localhost", "http+docker://localnpipe", "//localhost:", "//127.")
         self.remote = not any(start in self._client.api.base_url for start in local)
-        self.storage = None if self.remote else Path(self._info["DockerRootDir"])
         self._containerd = "containerd" in json.dumps(self._info.get("DriverStatus"))
         self._digests: dict[str, str] = {}
 
     def close(self) -> None:
         self._client.close()
+
+    def storage(self) -> Path | None:
+        return None if self.remote else Path(self._info["DockerRootDir"])
 
     def build_obstacle(self) -> str | None:
         if release(self.version) < (24, 0):
@@ -186,6 +192,19 @@ class Docker(Engine):
     def export(self, image: str) -> Iterator[IO[bytes]]:
         with self._created(Container(image, ("true",))) as created:
             yield tarstream.reader(cast(Iterator[bytes], created.export()))
+
+    @contextmanager
+    def root_of(self, image: str) -> Iterator[Path | None]:
+        if self.remote or sys.platform != "linux":
+            yield None
+            return
+        marker = peek.marker()
+        sleeper = replace(peek.sleeper(image, marker), user=(os.getuid(), os.getgid()))
+        with self._created(sleeper) as created:
+            with suppress(*FAILURES):
+                created.start()
+            created.reload()
+            yield peek.root(created.attrs["State"]["Pid"], marker)
 
     @contextmanager
     def save(self, reference: str) -> Iterator[IO[bytes]]:

@@ -1,12 +1,7 @@
 """Reaching the Docker daemon, and reading its failures."""
 
-import json
-import os
-import shutil
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -14,6 +9,7 @@ import docker.errors
 import docker.types
 import requests
 
+from stackbuild.engine.docker_endpoint import Endpoint
 from stackbuild.errors import HostError, NetworkError
 from stackbuild.fetch.logins import usable_login
 from stackbuild.names import Reference
@@ -21,33 +17,17 @@ from stackbuild.names import Reference
 FAILURES = (docker.errors.DockerException, requests.RequestException)
 
 
-def is_configured() -> bool:
-    """Whether the user has pointed Docker somewhere, so that no other engine will do."""
-    return bool(os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT"))
-
-
-def connect() -> docker.DockerClient:
-    """The daemon that the `docker` command would reach. The SDK misses some of its contexts."""
-    host = os.environ.get("DOCKER_HOST", "")
-    if host or not shutil.which("docker"):
-        return docker.from_env(timeout=15, use_ssh_client=host.startswith("ssh:"))
-    done = subprocess.run(["docker", "context", "inspect"], capture_output=True, text=True)
-    try:
-        (context,) = json.loads(done.stdout)
-        endpoint = context["Endpoints"]["docker"]
-    except (ValueError, KeyError):
-        raise HostError(f"Docker has no usable context: {done.stderr.strip()}") from None
-    host, tls = endpoint["Host"], None
-    if held := (context.get("TLSMaterial") or {}).get("docker"):
-        paths = {name: str(Path(context["Storage"]["TLSPath"], "docker", name)) for name in held}
+def connect(endpoint: Endpoint) -> docker.DockerClient:
+    is_ssh, paths, tls = endpoint.host.startswith("ssh:"), endpoint.certificates, None
+    if not endpoint.is_context:
+        return docker.from_env(timeout=15, use_ssh_client=is_ssh)
+    if paths:
         tls = docker.TLSConfig(
             client_cert=(paths["cert.pem"], paths["key.pem"]) if "key.pem" in paths else None,
             ca_cert=paths.get("ca.pem"),
-            verify=not endpoint.get("SkipTLSVerify"),
+            verify=endpoint.verify,
         )
-    return docker.DockerClient(
-        host, tls=tls or False, timeout=15, use_ssh_client=host.startswith("ssh:")
-    )
+    return docker.DockerClient(endpoint.host, tls=tls or False, timeout=15, use_ssh_client=is_ssh)
 
 
 @contextmanager

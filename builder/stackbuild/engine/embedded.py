@@ -1,6 +1,5 @@
 """A pinned Podman in stackbuild's own cache, for machines with no engine."""
 
-import asyncio
 import hashlib
 import json
 import os
@@ -38,6 +37,7 @@ class Embedded(Podman):
         self._reporter = fetcher.reporter
         root = fetcher.home / "podman"
         root.mkdir(parents=True, exist_ok=True)
+        self._storage = root / "storage"
         with FileLock(root / "setup.lock"):
             self._runtime = _runtime_folder(root)
             launcher = _configure(root, _install(root, fetcher), self._runtime)
@@ -51,6 +51,9 @@ class Embedded(Podman):
             except HostError as error:
                 raise HostError(error.message, fix=explain_failure(error.message)) from None
             undo.pop_all()
+
+    def storage(self) -> Path:
+        return self._storage
 
     def attach(self, container: Container) -> int:
         if container.network is None and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
@@ -98,6 +101,8 @@ def _install(root: Path, fetcher: Fetcher) -> Path:
     prefix = root / pins[:12]
     if (prefix / "installed").exists():
         return prefix
+    import asyncio
+
     import rattler
 
     version = next(package.version for package in packages if package.name == "podman")

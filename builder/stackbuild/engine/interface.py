@@ -3,16 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self
 
 from stackbuild.errors import HostError
 
-# Every file and image is dated 2000-01-01. One date for all stacks lets them share layers, and
-# zip can't hold times before 1980.
-EPOCH = 946684800
 PLATFORM = "linux/amd64"
 GRACE_SECONDS = 10  # between asking an attached container to stop and killing it
 STEP_MARK = "/.inputs/"  # in the command of every step of stackbuild's Dockerfiles
@@ -93,6 +90,7 @@ class BuildJob:
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
     network: bool = False  # for the steps that do not turn it off themselves
+    stage: str | None = None  # build only this far, for the engine's cache
     builder: str | None = None  # a buildx builder to use in place of the engine's own
     # For that builder: where in a registry it keeps its layers, and where it finds the image that
     # `args` names as BASE, since it can't see the engine's.
@@ -108,7 +106,6 @@ class Engine(ABC):
     version: str
     command: str  # what a user types to reach the same store
     remote: bool  # containers run on another machine, so this host's GPUs and folders don't count
-    storage: Path | None = None  # where it keeps images, if that is a folder of this machine
 
     def __enter__(self) -> Self:
         return self
@@ -119,6 +116,10 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release connections, and end any process that this object started."""
+
+    def storage(self) -> Path | None:
+        """Where it keeps images, if that is a folder of this machine."""
+        return None
 
     @abstractmethod
     def build_obstacle(self) -> str | None:
@@ -173,6 +174,11 @@ class Engine(ABC):
     @abstractmethod
     def export(self, image: str) -> AbstractContextManager[IO[bytes]]:
         """The image's whole file system as one tar stream. Runs nothing."""
+
+    def root_of(self, image: str) -> AbstractContextManager[Path | None]:
+        """The image's file system as a folder, where this machine can see into its containers.
+        It runs the image's `sleep`."""
+        return nullcontext()
 
     @abstractmethod
     def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:

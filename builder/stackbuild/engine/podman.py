@@ -10,12 +10,12 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from stackbuild.engine import process, tarstream
+from stackbuild.engine import peek, process, tarstream
 from stackbuild.engine.interface import (
-    EPOCH,
     GRACE_SECONDS,
     OWNER_LABEL,
     PLATFORM,
@@ -27,6 +27,7 @@ from stackbuild.engine.interface import (
     Outcome,
     release,
 )
+from stackbuild.epoch import EPOCH
 from stackbuild.errors import HostError, NetworkError
 from stackbuild.fetch.logins import registry_certificates, usable_login
 from stackbuild.names import Reference
@@ -40,13 +41,23 @@ class Podman(Engine):
     def __init__(self, executable: str) -> None:
         self._executable = executable
         self.command = shlex.quote(executable)
-        info = json.loads(self._call("info", "--format=json"))
-        self.version = info["version"]["Version"]
-        self._rootless = info["host"]["security"]["rootless"]
-        self._service = info["host"].get("serviceIsRemote", False)
+        versions = json.loads(self._call("version", "--format=json"))
+        self._service = "Server" in versions
+        self.version = versions["Server" if self._service else "Client"]["Version"]
         # On macOS and Windows the service is a local virtual machine that shares our folders.
         self.remote = self._service and sys.platform == "linux"
-        self.storage = None if self._service else Path(info["store"]["graphRoot"])
+
+    @cached_property
+    def _info(self) -> Any:
+        """Late, since Podman asks the package manager about each of its parts to answer."""
+        return json.loads(self._call("info", "--format=json"))
+
+    @property
+    def _rootless(self) -> bool:
+        return bool(self._info["host"]["security"]["rootless"])
+
+    def storage(self) -> Path | None:
+        return None if self._service else Path(self._info["store"]["graphRoot"])
 
     def close(self) -> None:
         """Each call is a process that has ended."""
@@ -67,18 +78,19 @@ class Podman(Engine):
         if job.builder:
             raise HostError("a buildx builder takes Docker", fix="Pass `--engine docker`.")
         if release(self.version) >= (5, 6):
-            times = [f"--source-date-epoch={EPOCH}", "--rewrite-timestamp"]
+            by_release = [f"--source-date-epoch={EPOCH}", "--rewrite-timestamp"]
+            by_release += ["--jobs=2"]  # side stages beside the main one, as BuildKit has them
         else:
-            times = [f"--timestamp={EPOCH}"]
+            by_release = [f"--timestamp={EPOCH}"]
         with tempfile.TemporaryDirectory() as scratch:
             id_file = Path(scratch, "id")
             command = [self._executable, "build", "--layers", "--pull=never"]
             command += [f"--network={'host' if job.network else 'none'}"]
             command += [f"--platform={PLATFORM}", "--identity-label=false", "--http-proxy=false"]
-            command += [*times, *self._limits(), f"--iidfile={id_file}"]
+            command += [*by_release, *self._limits(), f"--iidfile={id_file}"]
             command += [f"--build-arg={key}={value}" for key, value in job.args.items()]
             command += [f"--label={key}={value}" for key, value in job.labels.items()]
-            command += ["--no-cache"] * job.no_cache
+            command += ["--no-cache"] * job.no_cache + [f"--target={job.stage}"] * bool(job.stage)
             env = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
             if process.follow([*command, str(job.context)], env, output):
                 return None
@@ -152,6 +164,17 @@ class Podman(Engine):
             self._streamed("export", name) as stream,
         ):
             yield stream
+
+    @contextmanager
+    def root_of(self, image: str) -> Iterator[Path | None]:
+        if self._service or sys.platform != "linux":
+            yield None
+            return
+        marker = peek.marker()
+        with self._created(peek.sleeper(image, marker)) as name:
+            self._run("start", name)
+            pid = self._call("container", "inspect", "--format={{.State.Pid}}", name)
+            yield peek.root(int(pid), marker)
 
     def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:
         return self._streamed("save", "--quiet", "--format=docker-archive", "--", reference)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+from stackbuild.engine.docker_endpoint import find_endpoint, is_configured
 from stackbuild.engine.interface import Engine
 from stackbuild.engine.podman import Podman
 from stackbuild.engine.prerequisites import embedded_obstacle
@@ -50,8 +51,6 @@ def open_engine(
         return _apptainer(reporter, offline)
     passed_over = []
     if name in ("", "docker"):
-        from stackbuild.engine.docker_client import is_configured
-
         try:
             return _docker()
         except HostError as error:
@@ -85,9 +84,10 @@ def _apptainer(reporter: Reporter, offline: bool) -> Engine:
 
 
 def _docker() -> Engine:
+    endpoint = find_endpoint()
     from stackbuild.engine.docker import Docker
 
-    engine = Docker()
+    engine = Docker(endpoint)
     if engine.is_podman:
         engine.close()
         raise HostError(

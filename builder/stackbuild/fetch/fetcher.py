@@ -1,28 +1,31 @@
 """Locked files, from whichever mirror has them, into the store."""
 
+from __future__ import annotations
+
 import tempfile
-import threading
-from collections import deque
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
 from stackbuild.errors import NetworkError, StaleLockError
-from stackbuild.fetch.git import Repository
-from stackbuild.fetch.http import Http
-from stackbuild.fetch.index_pages import IndexPages
+from stackbuild.fetch.downloads import Downloads
 from stackbuild.fetch.leases import lease
 from stackbuild.fetch.mirrors import Mirrors
 from stackbuild.fetch.site import Site
-from stackbuild.fetch.store import Store
-from stackbuild.fetch.trees import write_tar
 from stackbuild.lockfile import Artifact, Tree
 from stackbuild.reporting import Reporter
 from stackbuild.settings import Settings
 
-PARALLEL = 8
+# These are imported when first used, since many commands turn out to need no file.
+if TYPE_CHECKING:
+    from stackbuild.fetch.git import Repository
+    from stackbuild.fetch.http import Http
+    from stackbuild.fetch.index_pages import IndexPages
+    from stackbuild.fetch.store import Store
 
 
 class Fetcher:
@@ -36,56 +39,49 @@ class Fetcher:
         offline: bool = False,
         site: Site | None = None,
     ) -> None:
-        site = site or Site()
+        self._site = site or Site()
         self._settings = settings
         self._held = ExitStack()
         self.home = settings.home
         self.reporter = reporter
         self.offline = offline
-        self.http = Http(settings, site)
-        self.mirrors = Mirrors(settings, site)
-        self.pages = IndexPages(self.http, self.mirrors)
-        self.store = Store(settings.home / "store", self.http, reporter)
+        self.mirrors = Mirrors(settings, self._site)
 
     def __enter__(self) -> Self:
         self._held.enter_context(lease(self.home))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.http.close()
         self._held.close()
 
+    @cached_property
+    def http(self) -> Http:
+        from stackbuild.fetch.http import Http
+
+        http = Http(self._settings, self._site)
+        self._held.callback(http.close)
+        return http
+
+    @cached_property
+    def pages(self) -> IndexPages:
+        from stackbuild.fetch.index_pages import IndexPages
+
+        return IndexPages(self.http, self.mirrors)
+
+    @cached_property
+    def store(self) -> Store:
+        from stackbuild.fetch.store import Store
+
+        return Store(self.home / "store", self.http, self.reporter)
+
+    def downloads(self, *groups: Iterable[Artifact]) -> Downloads:
+        """A group at a time, and of each the largest first."""
+        ordered = (sorted(group, key=lambda one: -(one.size or 0)) for group in groups)
+        return Downloads(chain.from_iterable(ordered), self.fetch, self.store.cancel)
+
     def fetch_all(self, artifacts: Iterable[Artifact]) -> None:
-        unique = {artifact.sha256: artifact for artifact in artifacts}.values()
-        waiting = deque(sorted(unique, key=lambda artifact: -(artifact.size or 0)))
-        failures: list[Exception] = []
-
-        def work() -> None:
-            while not self.store.cancel.is_set():
-                try:
-                    artifact = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    self.fetch(artifact)
-                except Exception as failure:
-                    failures.append(failure)
-                    self.store.cancel.set()
-
-        # Not a pool, whose threads would hold up Ctrl-C for as long as a server stalls.
-        workers = [threading.Thread(target=work, daemon=True) for _ in range(PARALLEL)]
-        self.store.cancel.clear()
-        try:
-            for worker in workers:
-                worker.start()
-            for worker in workers:
-                worker.join()
-        except BaseException:
-            self.store.cancel.set()
-            raise
-        self.store.cancel.clear()
-        if failures:
-            raise failures[0]
+        with self.downloads(artifacts) as downloads:
+            downloads.wait()
 
     def fetch(self, artifact: Artifact) -> Path:
         name, sha256 = artifact.file_name, artifact.sha256
@@ -112,10 +108,14 @@ class Fetcher:
         )
 
     def repository(self, origin: str) -> Repository:
+        from stackbuild.fetch.git import Repository
+
         return Repository(origin, self._settings, self.mirrors)
 
     def make_tar(self, tree: Tree) -> tuple[str, dict[str, str]]:
         """Put a commit or a folder in the store. Returns its sha256, and its submodules."""
+        from stackbuild.fetch.trees import write_tar
+
         self.home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.home) as scratch:
             path = Path(scratch, "source.tar")

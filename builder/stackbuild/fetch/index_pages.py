@@ -1,26 +1,41 @@
 """A Python index's list of files for one project."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
+from typing import Annotated, Required
+from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from stackbuild.errors import NetworkError
 from stackbuild.fetch.http import Http
 from stackbuild.fetch.mirrors import Mirrors
+
+_ACCEPT = (
+    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, "
+    "text/html;q=0.01"
+)
 
 
 @dataclass(frozen=True)
 class IndexFile:
     source: str
     name: str
-    url: str
+    link: str
     sha256: str | None = None
     size: int | None = None
     uploaded: date | None = None
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False
+    page: str = ""  # which the link may be relative to
+
+    @property
+    def url(self) -> str:
+        return urljoin(self.page, self.link)
 
 
 class IndexPages:
@@ -38,33 +53,80 @@ class IndexPages:
         return self._pages[url]
 
     def _read(self, source: str, project: str, url: str) -> tuple[IndexFile, ...]:
-        # Late, since these take longer to import than a build with nothing to do takes to run.
-        from bs4 import ParserRejectedMarkup
-        from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage, UnsupportedRepoVersionError
-
         # PyTorch's index is an S3 bucket, which answers 403 for what it does not have.
         absent = (404,) if source == "pypi" else (403, 404)
-        response = self._http.get(url, {"Accept": ACCEPT_JSON_PREFERRED}, also=absent)
+        response = self._http.get(url, {"Accept": _ACCEPT}, also=absent)
         if not response.is_success:
             return ()
         try:
             if "json" in response.headers.get("Content-Type", ""):
-                page = ProjectPage.from_json_data(response.json(), str(response.url))
-            else:
-                page = ProjectPage.from_html(project, response.content, str(response.url))
-        except (ValueError, RecursionError, ParserRejectedMarkup, UnsupportedRepoVersionError):
+                return tuple(_from_json(source, response.content, str(response.url)))
+            return tuple(_from_html(source, project, response.content, str(response.url)))
+        except (ValueError, RecursionError):
             raise NetworkError(f"{url} is not a package index's page") from None
-        return tuple(
-            IndexFile(
-                source=source,
-                name=file.filename.rpartition("/")[2].replace("%2B", "+"),
-                url=file.url,
-                sha256=file.digests.get("sha256"),
-                size=file.size,
-                uploaded=file.upload_time.date() if file.upload_time else None,
-                requires_python=file.requires_python,
-                yanked=file.is_yanked,
-                has_metadata=bool(file.has_metadata),
-            )
-            for file in page.packages
+
+
+# PEP 691. pypi-simple makes two objects of each file, which for a stack's 30,000 takes seconds.
+_File = TypedDict(
+    "_File",
+    {
+        "filename": Required[str],
+        "url": Required[str],
+        "hashes": dict[str, str],
+        "size": int | None,
+        "upload-time": datetime | None,
+        "requires-python": str | None,
+        "yanked": bool | str | None,
+        "core-metadata": bool | dict[str, str] | None,
+        "dist-info-metadata": bool | dict[str, str] | None,
+    },
+    total=False,
+)
+_Meta = TypedDict("_Meta", {"api-version": Annotated[str, Field(pattern=r"^1\.")]})
+
+
+class _Page(BaseModel, defer_build=True, coerce_numbers_to_str=True):
+    meta: _Meta
+    files: list[_File]
+
+
+def _from_json(source: str, content: bytes, page: str) -> Iterator[IndexFile]:
+    for file in _Page.model_validate_json(content).files:
+        uploaded = file.get("upload-time")
+        yield IndexFile(
+            source=source,
+            name=_bare(file["filename"]),
+            link=file["url"],
+            sha256=file.get("hashes", {}).get("sha256"),
+            size=file.get("size"),
+            uploaded=uploaded.date() if uploaded else None,
+            requires_python=file.get("requires-python"),
+            yanked=file.get("yanked") not in (None, False),
+            has_metadata=file.get("core-metadata", file.get("dist-info-metadata"))
+            not in (None, False),
+            page=page,
         )
+
+
+def _from_html(source: str, project: str, content: bytes, page: str) -> Iterator[IndexFile]:
+    from bs4 import ParserRejectedMarkup
+    from pypi_simple import ProjectPage, UnsupportedRepoVersionError
+
+    try:
+        files = ProjectPage.from_html(project, content, page).packages
+    except (ParserRejectedMarkup, UnsupportedRepoVersionError) as error:
+        raise ValueError from error
+    for file in files:
+        yield IndexFile(
+            source=source,
+            name=_bare(file.filename),
+            link=file.url,
+            sha256=file.digests.get("sha256"),
+            requires_python=file.requires_python,
+            yanked=file.is_yanked,
+            has_metadata=bool(file.has_metadata),
+        )
+
+
+def _bare(file_name: str) -> str:
+    return file_name.rpartition("/")[2].replace("%2B", "+")

@@ -8,7 +8,6 @@ from glob import glob
 from pathlib import Path
 
 from stackbuild.errors import HostError
-from stackbuild.fetch.http import Http
 from stackbuild.fetch.site import Site
 from stackbuild.settings import load_settings
 
@@ -59,6 +58,8 @@ def engine_cas(host: str) -> list[Path]:
 
 def registry_certificates(host: str) -> dict[str, Path]:
     """A `certs.d` folder for it, by file name: every CA that we trust, and client certificates."""
+    from stackbuild.fetch.http import Http
+
     cas = [*Http(load_settings(), Site()).ca_files(), *engine_cas(host)]
     own = {path.name: path for path in _in_certs_d(host, "*") if path.suffix in (".cert", ".key")}
     return own | {f"{number}.crt": path for number, path in enumerate(cas)}

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from debian.deb822 import Deb822
-
 _LINE = re.compile(r"deb\s+(?:\[(?P<options>[^\]]*)\]\s*)?(?P<url>\S+)\s+(?P<rest>\S.*)")
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]*:")
 
@@ -40,6 +38,8 @@ def _lines(text: str) -> Iterator[AptSource]:
 
 
 def _stanzas(text: str) -> Iterator[AptSource]:
+    from debian.deb822 import Deb822
+
     for stanza in Deb822.iter_paragraphs(text.splitlines(), use_apt_pkg=False):
         if (
             "deb" in stanza.get("Types", "").split()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from stackbuild.engine.interface import EPOCH
+from stackbuild.epoch import EPOCH
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.fetch.git import Repository
 from stackbuild.lockfile import Tree

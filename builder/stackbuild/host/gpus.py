@@ -1,5 +1,7 @@
 """The NVIDIA GPUs of this machine, as nvidia-smi sees them, and the choice among them."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
@@ -8,10 +10,13 @@ import unicodedata
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from stackbuild.engine.interface import Engine
 from stackbuild.errors import HostError, InputError
 from stackbuild.host.system import system_kind
+
+if TYPE_CHECKING:
+    from stackbuild.engine.interface import Engine
 
 WITHOUT_GPU = "To go on without a GPU, pass --gpus none."
 

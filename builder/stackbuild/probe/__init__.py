@@ -2,7 +2,6 @@
 
 from stackbuild.probe.expectation import Expectation
 from stackbuild.probe.result import DeviceResult, ProbeResult, Stage, Versions
-from stackbuild.probe.stages import probe_image
 from stackbuild.probe.stub import with_stub
 
 __all__ = [
@@ -11,6 +10,5 @@ __all__ = [
     "ProbeResult",
     "Stage",
     "Versions",
-    "probe_image",
     "with_stub",
 ]

@@ -40,7 +40,7 @@ def probe_image(
 
     if audit is None:
         reporter.step("Reading the image's binaries")
-        audit = audit_image(engine, image, framework=expectation.framework)
+        audit = audit_image(engine, image, framework=expectation.framework, may_start=True)
     audited = _audit_stage(audit.for_gpus(expectation.gpus))
     expectation = replace(expectation, framework=expectation.framework or audit.framework)
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import islice, takewhile
 
 from stackbuild.errors import NetworkError
-from stackbuild.fetch.fetcher import PARALLEL, Fetcher
+from stackbuild.fetch.downloads import PARALLEL
+from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.http import NotFoundError
 from stackbuild.fetch.registry import Manifest, Remote
 from stackbuild.fetch.registry_api import DeniedError, RegistryApi

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stackbuild.atomic import write_atomically
@@ -11,7 +11,7 @@ from stackbuild.errors import InputError
 from stackbuild.fetch.archives import conda_member, deb_member
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lockfile import Artifact
-from stackbuild.render.inputs import Content, Tool
+from stackbuild.render.inputs import Content, Step, Tool
 from stackbuild.render.recipe import Recipe
 
 MARKER = ".stackbuild-context"
@@ -20,16 +20,27 @@ _STEP_FOLDER = re.compile(r"[a-z-]+-[0-9a-f]{16}")
 
 def write_context(recipe: Recipe, folder: Path, fetcher: Fetcher, *, link: bool) -> None:
     """With `link`, packages are hard links into the store, so nobody may edit them."""
-    is_foreign = folder.exists() and not (folder / MARKER).exists()
-    if is_foreign and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not empty", fix="Give a new or an empty folder.")
-    fetcher.fetch_all(packages_of(recipe))
+    _refuse_foreign(folder)
+    fetcher.fetch_all(packages_of(recipe.steps))
+    start_context(recipe, folder)
+    add_steps(recipe.steps, folder, fetcher, link=link)
+
+
+def start_context(recipe: Recipe, folder: Path) -> None:
+    """The Dockerfile, with the folder of no step."""
+    _refuse_foreign(folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
     for earlier in folder.iterdir():
         if _STEP_FOLDER.fullmatch(earlier.name):
             shutil.rmtree(earlier)
-    for step in recipe.steps:
+    write_atomically(folder / "Dockerfile", recipe.dockerfile.encode())
+
+
+def add_steps(steps: Iterable[Step], folder: Path, fetcher: Fetcher, *, link: bool) -> None:
+    for step in steps:
+        if (folder / step.folder).exists():
+            continue
         for name, content in step.files.items():
             path = folder / step.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,14 +48,19 @@ def write_context(recipe: Recipe, folder: Path, fetcher: Fetcher, *, link: bool)
         # Engines put modes in their cache keys, and installers drop to users of their own.
         for inner, _, _ in os.walk(folder / step.folder):
             os.chmod(inner, 0o755)
-    write_atomically(folder / "Dockerfile", recipe.dockerfile.encode())
 
 
-def packages_of(recipe: Recipe) -> Iterator[Artifact]:
-    for step in recipe.steps:
+def packages_of(steps: Iterable[Step]) -> Iterator[Artifact]:
+    for step in steps:
         for content in step.files.values():
             if not isinstance(content, bytes):
                 yield content.package if isinstance(content, Tool) else content
+
+
+def _refuse_foreign(folder: Path) -> None:
+    is_foreign = folder.exists() and not (folder / MARKER).exists()
+    if is_foreign and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty", fix="Give a new or an empty folder.")
 
 
 def _place(content: Content, path: Path, fetcher: Fetcher, link: bool) -> None:

@@ -1,13 +1,18 @@
 """The steps under Python: the system, CUDA and cuDNN, and the variables that go with them."""
 
-import tarfile
+from __future__ import annotations
 
-from stackbuild.check import Choice
-from stackbuild.engine.interface import EPOCH
+import tarfile
+from typing import TYPE_CHECKING
+
+from stackbuild.epoch import EPOCH
 from stackbuild.facts.legacy import legacy_cudas
 from stackbuild.facts.versions import key, minor
 from stackbuild.lockfile import Base, Lock, Target
 from stackbuild.render.inputs import Content, Tool, conda_files, deb_files, lines, scripts
+
+if TYPE_CHECKING:
+    from stackbuild.check import Choice
 
 
 def foundation_parts(lock: Lock) -> list[tuple[str, str, dict[str, Content]]]:

@@ -1,28 +1,28 @@
 """The Dockerfile of a stack."""
 
+from __future__ import annotations
+
 import hashlib
-import re
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jinja2
-import jinja2.sandbox
 
 from stackbuild import labels, shipped
-from stackbuild.check import Choice
 from stackbuild.errors import InputError
 from stackbuild.lockfile import Base, Lock, Target
 from stackbuild.render.compiling import Stage, draft_stages, stages_of
+from stackbuild.render.environment import template_environment
 from stackbuild.render.foundation import draft_parts, image_env
 from stackbuild.render.inputs import Step
 from stackbuild.render.steps import steps_of
 from stackbuild.resolve.base_choice import base_kind
 from stackbuild.stack.model import Stack
 
-USER_TEMPLATES = Path("templates")
+if TYPE_CHECKING:
+    from stackbuild.check import Choice
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Recipe:
     dockerfile: str
     steps: tuple[Step, ...]
     network: bool = False  # the stack lets a step download
+    # Stages that can be built before the later steps' files are there, with how many steps.
+    early: tuple[tuple[str, int], ...] = ()
 
     @property
     def input_hash(self) -> str:
@@ -42,7 +44,19 @@ def recipe_of(name: str, stack: Stack, lock: Lock) -> Recipe:
     # Packages with the same compilers share that step.
     every = {s.folder: s for s in (*steps.values(), *(s for stage in stages for s in stage.steps))}
     dockerfile = _render(name, stack, lock.target, lock.base, steps, stages)
-    return Recipe(dockerfile, tuple(every.values()), any(stage.network for stage in stages))
+    up_to_python = len(steps.keys() & {"os", "cuda", "cudnn", "python"})
+    early = (("system", 1),) * (not lock.base.image) + (("python", up_to_python),)
+    return Recipe(
+        dockerfile,
+        tuple(every.values()),
+        any(stage.network for stage in stages),
+        () if has_user_templates() else early,
+    )
+
+
+def has_user_templates() -> bool:
+    """They may do anything to the image."""
+    return any(shipped.USER_TEMPLATES.glob("*.j2"))
 
 
 def draft_of(name: str, stack: Stack, choice: Choice, image: str | None) -> str:
@@ -90,7 +104,7 @@ def _render(
         labels.PREFIX + "compiled": " ".join(stage.name for stage in stages),
         labels.PREFIX + "network": " ".join(stage.name for stage in stages if stage.network),
     }
-    folder = USER_TEMPLATES.absolute()
+    folder = shipped.USER_TEMPLATES.absolute()
     try:
         return (
             template_environment(folder)
@@ -116,27 +130,3 @@ def _render(
         raise InputError(
             f"the template fails: {error}", where=own[-1] if own else None, fix=fix
         ) from None
-
-
-def _assignments(values: Mapping[str, str]) -> str:
-    """For ENV and LABEL. Within double quotes, only these characters mean anything."""
-
-    def quoted(text: str) -> str:
-        return '"' + re.sub(r'[\\"$]', r"\\\g<0>", re.sub(r"[\x00-\x1f]", " ", text)) + '"'
-
-    return " \\\n    ".join(f"{name}={quoted(value)}" for name, value in values.items())
-
-
-@cache
-def template_environment(user_folder: Path) -> jinja2.Environment:
-    own = jinja2.FileSystemLoader(shipped.TEMPLATES)
-    user = jinja2.FileSystemLoader(user_folder, encoding="utf-8-sig")
-    environment = jinja2.sandbox.SandboxedEnvironment(
-        loader=jinja2.ChoiceLoader([jinja2.PrefixLoader({"stackbuild": own}), user, own]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["assignments"] = _assignments
-    return environment

@@ -1,9 +1,15 @@
 """Which image a stack starts from. Offline, from the facts."""
 
-from stackbuild.check import Choice
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from stackbuild.facts.images import Flavour, nvidia_tag
 from stackbuild.facts.legacy import legacy_cudas
 from stackbuild.stack.model import Stack
+
+if TYPE_CHECKING:
+    from stackbuild.check import Choice
 
 
 def base_kind(stack: Stack, choice: Choice) -> str:

@@ -1,15 +1,16 @@
 """A stack file with all that it extends, and where its lock and tags go."""
 
+from __future__ import annotations
+
 import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from stackbuild.check import Choice
 from stackbuild.errors import InputError, StackbuildError
 from stackbuild.names import local_repository, variant_of
 from stackbuild.stack import values
@@ -18,6 +19,9 @@ from stackbuild.stack.document import Document, read_document
 from stackbuild.stack.fields import BadValueError
 from stackbuild.stack.model import ProbeChecks, Stack
 from stackbuild.stack.source import Source
+
+if TYPE_CHECKING:
+    from stackbuild.check import Choice
 
 MAX_EXTENDS = 50
 _OTHER_WORDS = {"packages": "pip", "requirements": "pip", "dependencies": "pip", "image": "base"}
@@ -71,7 +75,7 @@ class StackFile:
             error.where = error.where or str(self.location.path)
             raise
 
-    def on_base(self, base: str | None) -> "StackFile":
+    def on_base(self, base: str | None) -> StackFile:
         if base is None:
             return self
         base = values.base(base)

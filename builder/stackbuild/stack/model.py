@@ -6,18 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from stackbuild.check import Choice, Compiled, Question, choose
 from stackbuild.facts import names
-from stackbuild.facts.builds import has_wheels
 from stackbuild.facts.frameworks import frameworks
-from stackbuild.facts.legacy import legacy_cudas
 from stackbuild.stack import folders, values
 from stackbuild.stack.fields import LIST, SCALAR, TEXTS, Strict, Variables, text
 from stackbuild.stack.source import Source, by_package
+
+# The rules and their facts are imported late: a locked stack is rendered without them.
+if TYPE_CHECKING:
+    from stackbuild.check import Choice, Compiled, Question
 
 
 def _version(what: str) -> BeforeValidator:
@@ -89,9 +90,13 @@ class Stack(Strict):
     source: Annotated[dict[str, Source], BeforeValidator(by_package)] = Field(
         default={}, description="Packages to compile, the framework among them, by name."
     )
-    probe: ProbeChecks = Field(default=ProbeChecks(), description="Further checks for the probe.")
+    probe: ProbeChecks = Field(
+        default_factory=ProbeChecks, description="Further checks for the probe."
+    )
 
-    def question(self) -> Question:
+    def question(self) -> "Question":
+        from stackbuild.check import Question
+
         versions = (self.framework, self.cuda, self.cudnn, self.python)
         compiled = tuple(self._compiled(name, one) for name, one in self.sources().items())
         return Question(*versions, gpus=self.gpus, base=self.base, compiled=compiled)
@@ -103,10 +108,14 @@ class Stack(Strict):
 
     def sources(self) -> dict[str, Source]:
         """`source`, and the framework if it has no wheels."""
+        from stackbuild.facts.builds import has_wheels
+
         framework = names.parse_framework(self.framework).name
         return ({} if has_wheels(framework) else {self.package: Source()}) | self.source
 
-    def _compiled(self, name: str, source: Source) -> Compiled:
+    def _compiled(self, name: str, source: Source) -> "Compiled":
+        from stackbuild.check import Compiled
+
         is_framework, needs_nvcc = name == self.package, source.cuda
         if needs_nvcc is None and source.path:
             files = folders.entries(Path(source.path) / source.subdirectory, source.exclude)
@@ -125,8 +134,11 @@ class Stack(Strict):
         sources = {name: source.written(place) for name, source in self.source.items()}
         return keys | ({"source": sources} if sources else {})
 
-    def choice(self, **changes: Any) -> Choice:
+    def choice(self, **changes: Any) -> "Choice":
         """The versions filled in, with `changes` to the question. Refuses what can't work."""
+        from stackbuild.check import choose
+        from stackbuild.facts.legacy import legacy_cudas
+
         choice = choose(replace(self.question(), **changes), self.day())
         # conda-forge has no nvcc before CUDA 12.
         return (

@@ -1,9 +1,10 @@
 """A system's repositories taken together, with an earlier lock's pins preferred."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
-from stackbuild.errors import NetworkError
+from stackbuild.errors import IncompatibleError, NetworkError
 from stackbuild.fetch.archives import deb_member
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lockfile import Artifact
@@ -38,8 +39,18 @@ class Archive:
         kept = [_pinned(self._fetcher, pin, listed.get(pin.sha256)) for pin in self._pins]
         return Solver(self._packages, kept)
 
+    @cached_property
+    def _at_hand(self) -> list[Deb]:
+        """The pins, if all are downloaded. Reading them is far quicker than reading the index."""
+        if not all(self._fetcher.store.path(pin.sha256).exists() for pin in self._pins):
+            return []
+        return [_pinned(self._fetcher, pin, None) for pin in self._pins]
+
     def essential(self) -> list[str]:
-        return sorted({deb.name for deb in self._packages if deb.fields.get("Essential") == "yes"})
+        # Only the lock of a root made from nothing has busybox, and so all the essential ones.
+        is_whole = any(deb.name == "busybox-static" for deb in self._at_hand)
+        debs = self._at_hand if is_whole else self._packages
+        return sorted({deb.name for deb in debs if deb.fields.get("Essential") == "yes"})
 
     def install(self, names: Sequence[str], installed: Collection[Deb], who: str) -> list[Deb]:
         """`names` are written as for apt-get: `git`, or `git=1:2.39.5-0+deb12u2`."""
@@ -49,6 +60,9 @@ class Archive:
         ]
         if all(any(deb.satisfies(relation) for deb in installed) for relation in wanted):
             return []  # without the repositories, which an old base may have outlived
+        if {relation.name for relation in wanted} <= {d.name for d in (*self._at_hand, *installed)}:
+            with suppress(IncompatibleError):
+                return Solver((), self._at_hand).solve(wanted, installed, who)
         return self._solver.solve(wanted, installed, who)
 
 

@@ -1,0 +1,59 @@
+"""What `list` has worked out about a stack, kept for as long as all that went into it stands."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from stackbuild import shipped
+from stackbuild.atomic import write_atomically
+from stackbuild.names import variant_of
+from stackbuild.stack.load import StackFile
+from stackbuild.stack.values import BASES
+
+_MOST = 5000
+
+
+class ListingCache:
+    def __init__(self, home: Path, base: str | None, *circumstances: object) -> None:
+        self._path, self._is_new = home / "listing.json", False
+        self._variants = (None, *BASES, base and variant_of(base))
+        folders = (shipped.PACKAGE, shipped.TEMPLATES, shipped.USER_TEMPLATES.absolute())
+        stamps = [stamp for folder in folders for stamp in _stamps(folder)]
+        self._common = hashlib.sha256(repr((stamps, base, circumstances)).encode())
+        self._entries: dict[str, Any] = {}
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            self._entries = dict(json.loads(self._path.read_bytes()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_new:
+            with suppress(OSError):
+                newest = list(self._entries.items())[-_MOST:]
+                write_atomically(self._path, json.dumps(newest).encode())
+
+    def get(self, file: StackFile, work_out: Callable[[], Any]) -> Any:
+        """`work_out` returns what JSON can hold."""
+        digest = self._common.copy()
+        digest.update(repr((file.name, file.stack.checksum())).encode())
+        for variant in self._variants:
+            path = replace(file, variant=variant).lock_path
+            digest.update(hashlib.sha256(path.read_bytes() if path else b"none").digest())
+        if (key := digest.hexdigest()) not in self._entries:
+            self._entries[key], self._is_new = work_out(), True
+        return self._entries[key]
+
+
+def _stamps(folder: str | Path) -> Iterator[tuple[str, int, int]]:
+    with suppress(OSError):
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if not entry.is_dir():
+                yield entry.path, entry.stat().st_size, entry.stat().st_ctime_ns
+            elif entry.name != "__pycache__":
+                yield from _stamps(entry.path)

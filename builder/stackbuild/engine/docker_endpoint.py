@@ -1,0 +1,61 @@
+"""Where the `docker` command would find its daemon. This needs no SDK, which is slow to import."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stackbuild.errors import HostError
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    is_context: bool = False  # else the environment describes it
+    certificates: dict[str, str] = field(default_factory=dict)  # paths, by their names
+    verify: bool = True
+
+
+def is_configured() -> bool:
+    """Whether the user has pointed Docker somewhere, so that no other engine will do."""
+    return bool(os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT"))
+
+
+def may_use_ssh() -> bool:
+    config = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+    with suppress(OSError):
+        contexts = [path.read_bytes() for path in config.glob("contexts/meta/*/meta.json")]
+        return "ssh:" in os.environ.get("DOCKER_HOST", "") or b"ssh:" in b"".join(contexts)
+    return True
+
+
+def find_endpoint() -> Endpoint:
+    """The SDK misses some of the command's contexts, so the command is asked."""
+    if (host := os.environ.get("DOCKER_HOST")) or not shutil.which("docker"):
+        found = Endpoint(host or "unix:///var/run/docker.sock" * (sys.platform != "win32"))
+    else:
+        found = _of_context()
+    if found.host.startswith("unix:///"):
+        try:
+            os.stat(found.host.removeprefix("unix://"))
+        except FileNotFoundError:
+            raise HostError("Docker could not be reached: no daemon is listening") from None
+        except OSError:
+            pass  # the SDK will say what is wrong
+    return found
+
+
+def _of_context() -> Endpoint:
+    done = subprocess.run(["docker", "context", "inspect"], capture_output=True, text=True)
+    try:
+        (context,) = json.loads(done.stdout)
+        endpoint = context["Endpoints"]["docker"]
+    except (ValueError, KeyError):
+        raise HostError(f"Docker has no usable context: {done.stderr.strip()}") from None
+    held = (context.get("TLSMaterial") or {}).get("docker") or ()
+    paths = {name: str(Path(context["Storage"]["TLSPath"], "docker", name)) for name in held}
+    return Endpoint(endpoint["Host"], True, paths, not endpoint.get("SkipTLSVerify"))
