@@ -12,7 +12,7 @@ from stackbuild.commands.check import FleetFit, check, check_fleet
 from stackbuild.commands.doctor import Finding, doctor, fleet_entry
 from stackbuild.commands.explain import explain
 from stackbuild.commands.export import ExportResult, export
-from stackbuild.commands.import_archive import ImportResult, import_archive
+from stackbuild.commands.import_archive import ImportedImage, ImportResult, import_archive
 from stackbuild.commands.listing import Listed, list_published, list_stacks
 from stackbuild.commands.lock import LockResult, lock
 from stackbuild.commands.matrix import MatrixJob, matrix
@@ -53,6 +53,7 @@ __all__ = [
     "FleetFit",
     "HostError",
     "ImportResult",
+    "ImportedImage",
     "IncompatibleError",
     "InputError",
     "Listed",

@@ -54,6 +54,15 @@ def test_a_working_image_passes_and_carries_its_audit(engine, tf_image):
     assert audit.for_gpus(["RTX 3090"]).problems
 
 
+def test_reading_it_in_place_gives_what_its_export_gives(engine, tf_image, monkeypatch):
+    with engine.root_of(tf_image) as root:
+        if not root:
+            pytest.skip("this engine's containers are out of sight")
+    exported = audit_image(engine, tf_image)
+    monkeypatch.setattr(engine, "export", None)
+    assert audit_image(engine, tf_image, may_start=True) == exported
+
+
 def test_an_absent_image_is_bad_input(engine):
     with pytest.raises(InputError, match="has no image"):
         audit_image(engine, "localhost/stackbuild-test:absent")

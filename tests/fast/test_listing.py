@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import pytest
 
+from stackbuild import shipped
 from stackbuild.commands import listing
 from stackbuild.commands.listing import list_stacks
 from stackbuild.errors import InputError
 from stackbuild.host.gpus import Device, HostGpus
+from stackbuild.settings import home
 
 STACK = "tf2.10-cu11.2"
 
@@ -26,3 +30,35 @@ def test_each_base_is_judged_by_itself(write, monkeypatch):
     assert rows(variants=True) == [(None, False), ("packages", True)]
     assert rows(base="nvidia") == [(None, False)]
     assert rows(base="packages") == rows(base="packages", variants=True) == [("packages", True)]
+
+
+def test_what_is_remembered_gives_way_to_any_change(write, monkeypatch):
+    def listed():
+        (row,) = list_stacks("tf1.13-cu10.0")
+        return row.verified, row.python
+
+    lock = (shipped.STACKS / "tf1.13-cu10.0.lock").read_text()
+    write("stacks/tf1.13-cu10.0.yaml", "extends: tf1.13-cu10.0")
+    write("stacks/tf1.13-cu10.0.lock", lock)
+    assert listed() == ("probed-cpu", "3.6.10")
+    with monkeypatch.context() as patch:
+        patch.setattr(listing, "_work_out", lambda *_: pytest.fail("it was worked out again"))
+        assert listed() == ("probed-cpu", "3.6.10")
+
+    template = write(
+        "templates/Dockerfile.j2",
+        '{% extends "stackbuild/Dockerfile.j2" %}{% block extra %}WORKDIR /a{% endblock %}',
+    )
+    assert listed() == ("locked", "3.6.10")
+    Path(template).unlink()
+    write("stacks/tf1.13-cu10.0.lock", lock.replace('"3.6.10"', '"3.6.11"'))
+    assert listed() == ("locked", "3.6.11")
+    write("stacks/tf1.13-cu10.0.yaml", "extends: tf1.13-cu10.0\npython: 3.7")
+    assert listed() == ("rendered", "3.7")
+
+
+@pytest.mark.parametrize("content", ["", "[[1]]", "7", "[" * 9999], ids=len)
+def test_a_damaged_memory_is_ignored(write, content):
+    rows = list_stacks(STACK)
+    (home() / "listing.json").write_text(content)
+    assert list_stacks(STACK) == rows

@@ -11,6 +11,7 @@ from stackbuild.lockfile import Artifact, read_lock
 from stackbuild.render.context import write_context
 from stackbuild.render.inputs import Step
 from stackbuild.render.recipe import Recipe, recipe_of
+from stackbuild.render.steps import steps_of
 from stackbuild.stack.load import load
 
 STACKS = sorted(path.stem for path in shipped.STACKS.glob("*.yaml"))
@@ -58,6 +59,18 @@ def test_layers_are_ordered_for_sharing():
     text = recipe().dockerfile
     assert sorted(old.values(), key=text.index) == list(old.values())
     assert text.count("RUN ") == text.count("RUN --network=none ")
+
+
+def test_a_small_package_leaves_the_large_wheels_layers_alone():
+    lock = read_lock(shipped.STACKS / "tf1.13-cu10.0.lock")
+    small = min(lock.layer("user", "wheel"), key=lambda wheel: wheel.size)
+    fewer = tuple(package for package in lock.layer("user") if package != small)
+    old, new = (
+        steps_of(lock),
+        steps_of(lock.model_copy(update={"layers": lock.layers | {"user": fewer}})),
+    )
+    assert [name for name in old if old[name].folder != new[name].folder] == ["user", "record"]
+    assert "scipy" in old["user-large"].summary
 
 
 def test_the_hash_follows_the_inputs_and_not_the_comments(write):

@@ -173,6 +173,20 @@ def test_pins_stay_after_the_index_has_moved_on(signed, make_fetcher):
     assert [pin.version for pin in lock(["a", "c"], [])] == ["2", "2", "2"]
 
 
+def test_downloaded_pins_spare_the_index_until_something_new_is_asked(server, signed, make_fetcher):
+    def lock(names, previous):
+        archive = Archive(make_fetcher(), System("test", (described(signed),)), previous)
+        return [found.artifact() for found in archive.install(names, (), "the stack")]
+
+    signed.add("c", "1")
+    signed.publish()
+    first = lock(["a"], [])
+    make_fetcher().fetch_all(first)
+    server.requests.clear()
+    assert (lock(["a"], first), lock(["b"], first), server.requests) == (first, first[1:], [])
+    assert [pin.name for pin in lock(["a", "c"], first)] == ["a", "b", "c"]
+
+
 def test_an_images_own_archive_goes_by_name_and_a_vendors_is_optional():
     system = system_of_image(
         "lab/cuda",

@@ -1,4 +1,4 @@
-"""Reads the binaries of an image or a wheel, and runs nothing."""
+"""Reads the binaries of an image or a wheel, and loads none of them."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

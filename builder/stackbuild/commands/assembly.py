@@ -100,7 +100,7 @@ def building(
                 downloads.wait(packages_of(recipe.steps[:count]))
                 if bytes_absent(recipe.steps[count:], fetcher) >= _WORTH_A_HEAD_START:
                     add_steps(recipe.steps[:count], context, fetcher, link=True)
-                    runner.run(replace(job, stage=stage))
+                    runner.prepare(job, stage)
             downloads.wait()
         add_steps(recipe.steps, context, fetcher, link=True)
         yield run

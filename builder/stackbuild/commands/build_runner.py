@@ -1,6 +1,7 @@
 """Runs of the engine on one recipe: their log, their progress, and the error if one fails."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from stackbuild.commands.build_log import first_error
@@ -18,26 +19,32 @@ class BuildRunner:
     def __init__(self, recipe: Recipe, engine: Engine, log: Path, reporter: Reporter) -> None:
         self._engine, self._log, self._reporter = engine, log, reporter
         self._unannounced = {step.folder: step.summary for step in recipe.steps}
-        self._has_begun = False
+        self._has_begun = self._is_full = False
 
     def silence(self) -> None:
         self._reporter = SILENT
 
     def run(self, job: BuildJob) -> Image:
+        if image := self._attempt(job):
+            return image
+        raise self._failure()
+
+    def prepare(self, job: BuildJob, stage: str) -> None:
+        """Fills the engine's cache. A step that fails here is left for `run` to report."""
+        self._attempt(replace(job, stage=stage))
+
+    def _attempt(self, job: BuildJob) -> Image | None:
         if not self._has_begun:
             self._reporter.step(f"Building with {self._engine.name} {self._engine.version}")
-        self._has_begun, is_full = True, False
+        self._has_begun, self._is_full = True, False
         with self._log.open("a", encoding="utf-8", buffering=1) as file:
 
             def output(line: str) -> None:
-                nonlocal is_full
-                is_full |= "no space left on device" in line.lower()
+                self._is_full |= "no space left on device" in line.lower()
                 file.write(line + "\n")
                 self._report(line)
 
-            if image := self._engine.build(job, output):
-                return image
-        raise self._failure(is_full)
+            return self._engine.build(job, output)
 
     def _report(self, line: str) -> None:
         self._reporter.output(line)
@@ -46,10 +53,10 @@ class BuildRunner:
         elif notice := _NOTICE.search(line):
             self._reporter.notice(notice[1])
 
-    def _failure(self, is_full: bool) -> StackbuildError:
+    def _failure(self) -> StackbuildError:
         message = "\n  ".join(["the build failed:", *first_error(self._log)])
         whole = f"The whole log is in {self._log}."
-        if is_full:
+        if self._is_full:
             return HostError(message, fix=f"The disk is full. {FREE_SPACE} {whole}")
         from stackbuild.explain import advice
 

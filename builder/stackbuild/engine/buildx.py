@@ -14,12 +14,13 @@ def command(job: BuildJob, containerd_store: bool) -> list[str]:
     if job.builder:
         words = ["docker", "buildx", "build", f"--builder={job.builder}", *_cache(job), "--load"]
         args |= {"BASE": job.remote_base} if job.remote_base else {}
+    elif job.stage:
+        words = ["docker", "build", f"--target={job.stage}", "--output=type=cacheonly"]
     else:
         # Unlike `docker buildx build`, this uses the daemon's own builder and so its images.
         words = ["docker", "build"]
         # This store gzips each layer, which at the default level takes longer than the build.
         words += ["--output=type=image,compression-level=1"] * containerd_store
-    words += [f"--target={job.stage}"] * bool(job.stage)
     words += ["--progress=plain", "--provenance=false", f"--platform={PLATFORM}"]
     words += [f"--network={'default' if job.network else 'none'}", *["--no-cache"] * job.no_cache]
     words += [f"--build-arg={key}={value}" for key, value in args.items()]

@@ -91,8 +91,9 @@ class Docker(Engine):
         with tempfile.TemporaryDirectory() as scratch:
             id_file, metadata = Path(scratch, "id"), Path(scratch, "metadata")
             command = buildx.command(job, self._containerd)
-            command += [f"--iidfile={id_file}", f"--metadata-file={metadata}"]
-            if process.follow([*command, str(job.context)], buildx.environment(), output):
+            command += [f"--iidfile={id_file}", f"--metadata-file={metadata}"] * (not job.stage)
+            code = process.follow([*command, str(job.context)], buildx.environment(), output)
+            if code or job.stage:
                 with asking("finish the build"):
                     self._client.ping()
                 return None

@@ -8,7 +8,6 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from stackbuild.atomic import write_atomically
-from stackbuild.engine.interface import BuildJob, Container, Image
+from stackbuild.engine.interface import Container
 from stackbuild.engine.podman import Podman, present_limits
 from stackbuild.engine.prerequisites import embedded_obstacle, explain_failure
 from stackbuild.errors import HostError
@@ -29,7 +28,6 @@ import fcntl  # noqa: E402
 
 class Embedded(Podman):
     name = "embedded"
-    _was_interrupted = False
 
     def __init__(self, fetcher: Fetcher) -> None:
         if obstacle := embedded_obstacle():
@@ -65,30 +63,11 @@ class Embedded(Podman):
             container = replace(container, network="host")
         return super().attach(container)
 
-    def remove_stopped(self) -> None:
-        super().remove_stopped()
-        self._remove_working()
-
-    def build(self, job: BuildJob, output: Callable[[str], None]) -> Image | None:
-        self._was_interrupted = True
-        image = super().build(job, output)
-        self._was_interrupted = False
-        return image
-
-    def _remove_working(self) -> None:
-        """The containers that a build leaves if it is ended. Only while no other one runs."""
-        ours = self._call("ps", "--all", "--quiet").split()
-        every = self._call("ps", "--all", "--external", "--quiet").split()
-        if working := [name.decode() for name in every if name not in ours]:
-            self._run("rm", "--force", *working)
-
     def close(self) -> None:
         """Rootless Podman keeps a pause process to hold its namespaces: end it."""
         pid_file = self._runtime / "libpod" / "tmp" / "pause.pid"
         with suppress(OSError, ValueError, HostError):
             fcntl.flock(self._in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if self._was_interrupted:
-                self._remove_working()
             if pid_file.exists() and not self._run("ps", "--quiet").stdout:
                 os.kill(int(pid_file.read_text()), signal.SIGKILL)
                 pid_file.unlink()

@@ -131,7 +131,7 @@ class Engine(ABC):
 
     @abstractmethod
     def build(self, job: BuildJob, output: Callable[[str], None]) -> Image | None:
-        """Build, leaving the image untagged. None if a step failed."""
+        """Build, leaving the image untagged. None if a step failed, and for a `stage`."""
 
     @abstractmethod
     def image(self, reference: str) -> Image | None:

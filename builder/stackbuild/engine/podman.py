@@ -9,12 +9,12 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from stackbuild.engine import peek, process, tarstream
+from stackbuild.engine import peek, process, tarstream, working
 from stackbuild.engine.interface import (
     GRACE_SECONDS,
     OWNER_LABEL,
@@ -92,9 +92,20 @@ class Podman(Engine):
             command += [f"--label={key}={value}" for key, value in job.labels.items()]
             command += ["--no-cache"] * job.no_cache + [f"--target={job.stage}"] * bool(job.stage)
             env = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
-            if process.follow([*command, str(job.context)], env, output):
-                return None
-            return self.image(id_file.read_text().strip())
+            mark = working.new_mark()
+            command += [working.option(mark)] * (not self._service)
+            try:
+                if process.follow([*command, str(job.context)], env, output):
+                    return None
+            except BaseException:
+                self._remove_working(lambda one: one == mark)
+                raise
+            return None if job.stage else self.image(id_file.read_text().strip())
+
+    def _remove_working(self, wanted: Callable[[str], bool]) -> None:
+        with suppress(HostError):
+            if (storage := self.storage()) and (left := working.marked(storage, wanted)):
+                self._run("rm", "--force", *left)
 
     def image(self, reference: str) -> Image | None:
         done = self._run("image", "inspect", "--", reference)
@@ -137,6 +148,7 @@ class Podman(Engine):
 
     def remove_stopped(self) -> None:
         self._call("container", "prune", "--force", f"--filter=label={OWNER_LABEL}")
+        self._remove_working(working.is_orphan)
 
     def remove_cached_layers(self) -> None:
         # Podman's cache is images without names. Removing the last of a chain takes the rest.

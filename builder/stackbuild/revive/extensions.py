@@ -32,11 +32,6 @@ def add_extensions(repository: Repository, code: Code, listing: Listing) -> None
             listing.packages += [one for one in needs.packages if one.name not in listed]
             listing.sources.append(Source(name, Line(shown, None, ""), path=folder, no_deps=True))
             remarks.guesses.append(f"to build {shown}: it compiles an extension")
-        if "FORCE_CUDA" in text:
-            listing.sources = [
-                replace(source, force_cuda=True) if source.path == folder else source
-                for source in listing.sources
-            ]
     listing.sources = _one_of_each(listing)
 
 

@@ -68,7 +68,6 @@ class Source:
     path: Path | None = None
     subdirectory: str | None = None
     no_deps: bool = False
-    force_cuda: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,6 @@ def source_entry(source: Source, folder: Path) -> dict[str, object]:
         "archive": source.archive,
         "path": source.path and _relative(source.path, folder),
         "subdirectory": source.subdirectory,
-        "env": source.force_cuda and {"FORCE_CUDA": "1"},
         "no_deps": source.no_deps,
     }
     return {key: value for key, value in entry.items() if value}

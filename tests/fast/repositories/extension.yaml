@@ -4,4 +4,4 @@ python: 3.8
 pip: [h5py, numpy, yacs]
 source:
   point-nets: {path: extension, no_deps: true}
-  grouping: {path: extension/ops, env: {FORCE_CUDA: 1}, no_deps: true}
+  grouping: {path: extension/ops, no_deps: true}
