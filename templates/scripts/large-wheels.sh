@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the locked wheels that are large. pip unpacks on one core, so each wheel gets a pip and a
 # root of its own. The roots are then linked into place in a fixed order.
+export PIP_NO_WARN_SCRIPT_LOCATION=0 # which, oddly, is how the warning is turned off
 set -- /opt/conda/bin/python -m pip install --no-deps --no-compile --require-hashes \
     --find-links /.inputs/wheels
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -186,6 +187,21 @@ def test_a_registry_that_fails_in_a_push(machine, fault, tmp_path):
         assert registry.tags("small") == {}
         server.fault = None
         assert json.loads(stackbuild(*push, **machine.there).stdout)[0]["id"] == machine.id
+
+
+@ON_EACH_ENGINE
+def test_building_while_it_downloads_changes_nothing(machine):
+    """The log shows the first step in each of two early builds, and in the main one."""
+    stackbuild("prune", "--all", **machine.there)
+    program = (
+        "from stackbuild.commands import assembly; assembly._WORTH_A_HEAD_START = 0\n"
+        "from stackbuild.cli import main; main()"
+    )
+    built = build("small", program=(sys.executable, "-c", program), **machine.there)
+    (log,) = machine.home.glob("logs/small*")
+    assert built["id"] == machine.id and log.read_text().count("bootstrap.sh") >= 3
+    if machine.program == "docker":
+        assert machine.engine("images", "--quiet", "--filter=dangling=true") == ""
 
 
 @EMBEDDED

@@ -42,7 +42,7 @@ def test_by_default_only_leftovers_go(home):
     download = put(home, f"store/sha256/{'a' * 64}", days=900)
     leftovers = [
         put(home, f"store/partial/{'b' * 64}"),
-        put(home, "contexts/x/.stackbuild-context"),
+        put(home, "contexts/x/x/.stackbuild-context"),
     ]
     assert len(api.prune(dry_run=True)) == 2 and all(path.exists() for path in leftovers)
     assert {item.kind for item in api.prune()} == {"leftover"}

@@ -70,8 +70,9 @@ def building(
     if recipe.network and fetcher.offline:
         raise NetworkError("this stack downloads as it compiles, and this is --offline")
     check_space(recipe, engine, fetcher)
-    # One folder for each stack, so that BuildKit copies only what has changed in it.
-    context, log = fetcher.home / "contexts" / name, fetcher.home / "logs" / f"{name}.log"
+    # BuildKit keeps one copy of all contexts of a name, and takes only what differs from it.
+    family = next((step.folder for step in recipe.steps if step.name == "cuda"), name)
+    context, log = fetcher.home / "contexts" / name / family, fetcher.home / "logs" / f"{name}.log"
     args = _proxies() if recipe.network else {}
     job = BuildJob(context, args, no_cache=no_cache, network=recipe.network, **job_options)
     runner = BuildRunner(recipe, engine, log, fetcher.reporter)
@@ -83,10 +84,15 @@ def building(
         runner.silence()
         return image
 
-    early = () if no_cache or job.builder else recipe.early
+    # A stage whose files are all here is most likely in the engine's cache too.
+    early = [
+        (stage, count)
+        for stage, count in (() if no_cache or job.builder else recipe.early)
+        if bytes_absent(recipe.steps[:count], fetcher)
+    ]
     groups = [*(recipe.steps[:count] for _, count in early), recipe.steps]
     context.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{context}.lock"):
+    with FileLock(f"{context.parent}.lock"):
         fetcher.reporter.step("Fetching its files")
         start_context(recipe, context)
         write_atomically(log, b"")

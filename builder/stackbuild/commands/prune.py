@@ -85,7 +85,7 @@ def prune(
 def _files(home: Path) -> Iterator[_Item]:
     for folder, (kind, pattern) in _FOLDERS.items():
         for path in (home / folder).glob("*"):
-            is_foreign = folder == "contexts" and not (path / MARKER).exists()
+            is_foreign = folder == "contexts" and not any(path.glob(f"*/{MARKER}"))
             if re.fullmatch(pattern, path.name) and not is_foreign and not path.is_symlink():
                 stats = [one.lstat() for one in (path, *path.rglob("*"))]
                 # A context's packages are links to the store's, and take no room of their own.
