@@ -15,7 +15,6 @@ from stackbuild.revive.readers import pip
 from stackbuild.revive.readers.setup_script import SetupScript
 from stackbuild.revive.repository import Repository
 
-DESCRIPTIONS = ("pyproject.toml", "setup.cfg", "setup.py")
 _OPTIONAL = "optional, or for development"
 _GPU_EXTRAS = re.compile(r"((tf|tensorflow|with)[-_ ])?(gpu|cuda)", re.IGNORECASE)
 
