@@ -13,7 +13,8 @@ from stackbuild.commands.doctor import Finding, doctor, fleet_entry
 from stackbuild.commands.explain import explain
 from stackbuild.commands.export import ExportResult, export
 from stackbuild.commands.import_archive import ImportedImage, ImportResult, import_archive
-from stackbuild.commands.listing import Listed, list_published, list_stacks
+from stackbuild.commands.list_published import list_published
+from stackbuild.commands.listing import Listed, list_stacks
 from stackbuild.commands.lock import LockResult, lock
 from stackbuild.commands.matrix import MatrixJob, matrix
 from stackbuild.commands.new import new

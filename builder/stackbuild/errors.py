@@ -3,7 +3,10 @@
 import errno
 import re
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)")
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^/\s]+@|(?<=/t/)[\w-]{20,}(?=/)"
+    r"|(?<=://)[^/\s:@\[]+:(?!\d+[/?#])[^\s@]{0,500}@"  # a password with a bare slash
+)
 
 
 def redact(text: str) -> str:

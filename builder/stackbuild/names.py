@@ -1,7 +1,9 @@
 """The names of images and of Python packages' files, taken apart."""
 
 import hashlib
+import os
 import re
+import shlex
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,6 +43,7 @@ class Reference:
     @classmethod
     def parse(cls, text: str) -> Self:
         if not (match := _REFERENCE.fullmatch(text)):
+            text = re.sub(r"^[^/]*:[^/]*@(?=[^/]*/)", "", text)  # a login
             raise InputError(f"`{text}` is not an image's name, such as `nvidia/cuda:12.4.1-base`")
         host, path = match["host"] or DOCKER_HUB, match["path"]
         if host == DOCKER_HUB and "/" not in path:
@@ -50,6 +53,13 @@ class Reference:
     def __str__(self) -> str:
         tag, digest = f":{self.tag}" * bool(self.tag), f"@{self.digest}" * bool(self.digest)
         return f"{self.host}/{self.path}{tag}{digest}"
+
+
+def as_argument(text: str) -> str:
+    """For a command that the user is told to type."""
+    if os.name != "nt":
+        return shlex.quote(text)
+    return f'"{text}"' if " " in text else text
 
 
 def is_path(text: str) -> bool:

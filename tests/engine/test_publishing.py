@@ -18,7 +18,7 @@ from repository import commit
 from stackbuild.commands.build import build
 from stackbuild.commands.export import export
 from stackbuild.commands.images import current_inputs, find_image
-from stackbuild.commands.listing import list_published
+from stackbuild.commands.list_published import list_published
 from stackbuild.commands.pull import pull
 from stackbuild.commands.push import push
 from stackbuild.errors import (

@@ -1,6 +1,7 @@
 """Reading archives: in one pass, in little memory, and with an error for a damaged one."""
 
 import io
+import os
 import tarfile
 import tracemalloc
 from contextlib import suppress
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from audit_fixtures import SITE, SYSTEM, audit, library, tar, tensorflow, wheel
 from stackbuild.audit import audit_tar, audit_wheel
+from stackbuild.audit.folder import read_folder
 from stackbuild.errors import InputError
 
 FILES = tensorflow("1.13.1", links=["libcuda.so.1"], opens=["CudaDriver"], CUDA="10.0")
@@ -87,3 +89,19 @@ def test_a_fuzzed_image_gives_an_audit_or_an_error(at, patch):
     with suppress(InputError):
         result = audit_tar(io.BytesIO(IMAGE[:at] + patch + IMAGE[at + len(patch) :]), {})
         assert result.framework in ("tensorflow", None)
+
+
+def test_a_closed_folder_is_passed_over_unless_the_image_searches_it(tmp_path, monkeypatch):
+    (tmp_path / "root/conda/bin").mkdir(parents=True)
+    scan = os.scandir
+
+    def as_a_stranger(path):
+        if path.endswith("/root"):
+            raise PermissionError(path)
+        return scan(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", as_a_stranger)
+        assert not read_folder(tmp_path, {"PATH": "/usr/bin:/rootless/bin"}).files
+        with pytest.raises(PermissionError):
+            read_folder(tmp_path, {"PATH": "/usr/bin:/root/conda/bin"})

@@ -1,7 +1,9 @@
+import inspect
 import json
 import re
 import shutil
 import sys
+import typing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -164,7 +166,7 @@ def test_an_images_name_is_refused_or_reads_back(text):
     try:
         reference = Reference.parse(text)
     except InputError as error:
-        assert text in str(error) or "://" in text
+        assert text in str(error) or "://" in text or "@" in text
     else:
         assert Reference.parse(str(reference)) == reference
 
@@ -214,3 +216,13 @@ def test_what_is_wrong_with_the_gpus_is_known_before_a_container_starts(monkeypa
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         assert select_gpus(None, host, engine) == chosen
         assert select_gpus("all", host, engine) == ("all",)
+
+
+@pytest.mark.parametrize("command", ["check", "render"])
+def test_a_name_too_long_for_a_file_is_bad_input(cli, command):
+    assert cli(command, "a" * 5000)[0] == 2
+
+
+def test_the_public_functions_have_types_that_resolve():
+    functions = [one for one in vars(api).values() if inspect.isfunction(one)]
+    assert functions and all("return" in typing.get_type_hints(one) for one in functions)

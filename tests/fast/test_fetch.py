@@ -115,6 +115,21 @@ def test_a_mirrors_password_is_sent_and_never_shown(server, make_fetcher, monkey
     assert [headers["Authorization"] for _, headers in server.requests] == [login, login]
 
 
+@pytest.mark.parametrize("password", ["s3c/ret", "s3c#ret", "s3c?ret", "s3c/r#et=="])
+def test_a_password_that_breaks_its_url_is_not_shown_either(server, make_fetcher, password):
+    fetcher = make_fetcher({"conda": server.url.replace("//", f"//me:{password}@")})
+    with pytest.raises(NetworkError) as error:
+        fetcher.fetch(artifact())
+    assert "s3c" not in str(error.value) and "%2F" in str(error.value)
+
+
+def test_what_a_server_calls_a_hash_is_never_a_path(server, fetcher, tmp_path):
+    (mine := tmp_path / "mine.txt").write_text("kept")
+    with pytest.raises(NetworkError, match="as a sha256"):
+        fetcher.store.download(server.url, "a", str(mine), None)
+    assert [path.read_text() for path in tmp_path.glob("mine.*")] == ["kept"]
+
+
 @pytest.mark.parametrize("through", ["variable", "setting", "pip"])
 def test_the_proxy_is_used(server, make_fetcher, monkeypatch, through):
     server.files["/a-1.tar.gz"] = BODY

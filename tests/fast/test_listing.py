@@ -57,8 +57,8 @@ def test_what_is_remembered_gives_way_to_any_change(write, monkeypatch):
     assert listed() == ("rendered", "3.7")
 
 
-@pytest.mark.parametrize("content", ["", "[[1]]", "7", "[" * 9999], ids=len)
-def test_a_damaged_memory_is_ignored(write, content):
-    rows = list_stacks(STACK)
-    (home() / "listing.json").write_text(content)
+def test_a_damaged_memory_is_ignored(write):
+    rows, path = list_stacks(STACK), home() / "listing"
+    assert b'"11.2"' in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b'"11.2"', b'"11.3"'))
     assert list_stacks(STACK) == rows

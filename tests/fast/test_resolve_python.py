@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from servers import Index, serve, sha256, tar, wheel
-from stackbuild.errors import IncompatibleError
+from stackbuild.errors import IncompatibleError, NetworkError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.reporting import SILENT
 from stackbuild.resolve.pypi.interpreter import Interpreter
@@ -295,3 +295,23 @@ def test_conda_is_told_the_stacks_own_pins(index, make_fetcher):
         "proto": ">=3",
         "numpy": "==1.15.4",
     }
+
+
+@pytest.mark.parametrize("claim", ["../../escaped", "", sha256(wheel("a", "1.0")).upper()])
+def test_a_hash_in_another_form_is_put_right(index, resolve, tmp_path, claim):
+    index.add("a", "1.0", hashes={"sha256": claim})
+    assert pins(resolve("a"))["a"].sha256 == sha256(wheel("a", "1.0"))
+    assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_a_broken_link_is_the_indexs_fault(index, resolve):
+    index.add("a", "1.0", url="http://[bad/a.whl")
+    with pytest.raises(NetworkError, match="broken link"):
+        resolve("a")
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_size_that_the_index_leaves_out_is_found(index, resolve, ranges):
+    index.server.ranges = ranges
+    index.add("a", "1.0", size=None)
+    assert pins(resolve("a"))["a"].size == len(wheel("a", "1.0"))

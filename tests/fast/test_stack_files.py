@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 from pathlib import Path
 
 import jsonschema
@@ -188,10 +189,26 @@ def test_another_base_has_its_own_lock_and_tag(write):
 
 
 def test_any_file_name_gives_a_repository_of_its_own(write):
-    names = ["My Stack", "my-stack", "\u5b9f\u9a13", "\u8a66\u9a13", "-x__"]
+    names = ["My Stack", "my-stack", "\u5b9f\u9a13", "\u8a66\u9a13", "_x--"]
     repositories = {load(write(f"./{name}.yaml", CLEAN)).repository for name in names}
     assert len(repositories) == len(names)
     assert all(re.fullmatch(r"stackbuild/[a-z0-9]+([._-][a-z0-9]+)*", r) for r in repositories)
+
+
+@pytest.mark.parametrize("name", ["-x", "a\nb", "a\udcffb"], ids=ascii)
+def test_a_name_that_no_command_line_could_carry_is_refused(write, name):
+    with pytest.raises(InputError, match="can't be a stack's name"):
+        load(write(f"./{name}.yaml", CLEAN))
+
+
+def test_a_suggested_command_keeps_the_name_as_text(write):
+    assert shlex.split(load(write("stacks/$(x) y.yaml", CLEAN)).arguments) == ["$(x) y"]
+
+
+def test_the_home_of_nobody_is_a_folder_like_any_other(write):
+    path = write("a.yaml", "framework: torch\nsource: {foo: {path: ~nobody-9/e}}")
+    with pytest.raises(InputError, match=r"there is no folder .*~nobody-9"):
+        load(path)
 
 
 def test_the_schema_is_current_and_fits_the_shipped_stacks():

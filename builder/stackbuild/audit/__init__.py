@@ -56,7 +56,10 @@ def audit_image(
     if may_start:
         with engine.root_of(image) as root, suppress(OSError):
             if root:
-                tree = read_folder(root, {path for paths in compiled.values() for path in paths})
-                return inspect_image(tree, found.env, framework, compiled).for_gpus(gpus)
+                libraries = {path for paths in compiled.values() for path in paths}
+                tree = read_folder(root, found.env, libraries)
+                # With no framework in sight, it may be in a folder that is closed to this user.
+                if (audit := inspect_image(tree, found.env, framework, compiled)).framework:
+                    return audit.for_gpus(gpus)
     with engine.export(image) as stream:
         return audit_tar(stream, found.env, gpus, framework=framework, compiled=compiled)

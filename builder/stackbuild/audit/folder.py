@@ -1,25 +1,27 @@
 """Reads a file system that is at hand as a folder into a FileTree."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 from stackbuild.audit.scan import Scanner, is_of_interest
 from stackbuild.audit.tree import FileTree
 
 _MOUNTED = ("/dev", "/proc", "/sys")
-_SEARCHED = ("/opt", "/usr", "/lib")  # elsewhere, a private folder holds no part of a framework
+_SEARCHED = ("/opt", "/usr", "/lib")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
-def read_folder(root: Path, with_kernels: Container[str] = ()) -> FileTree:
-    """Follows no link. Raises OSError for what it needs and can't read."""
+def read_folder(root: Path, env: Mapping[str, str], with_kernels: Container[str] = ()) -> FileTree:
+    """Follows no link. Raises OSError for what the image may need and this user can't read."""
+    named = [f"{path}/" for key in _SEARCH_PATHS for path in env.get(key, "").split(":")]
     tree, scanner, pending = FileTree(), Scanner(None, False, with_kernels), [""]
     while pending:
         folder = pending.pop()
         try:
             entries = list(os.scandir(f"{root}{folder}"))
         except PermissionError:
-            if not folder or folder.startswith(_SEARCHED):
+            if folder.startswith(_SEARCHED) or any(path.startswith(f"{folder}/") for path in named):
                 raise
             continue
         for entry in entries:

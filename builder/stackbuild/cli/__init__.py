@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, to keep start-up short."""
 
+import errno
 import gc
 import os
 import signal
@@ -11,7 +12,7 @@ import typer
 
 from stackbuild.cli.output import print_error
 from stackbuild.engine.docker_endpoint import may_use_ssh
-from stackbuild.errors import HostError, StackbuildError
+from stackbuild.errors import HostError, InputError, StackbuildError
 
 # Each command's module in this package, and its function there.
 COMMANDS = {
@@ -91,6 +92,6 @@ def main() -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         print_error(HostError.of(error))
-        sys.exit(HostError.exit_code)
+        sys.exit((InputError if error.errno == errno.ENAMETOOLONG else HostError).exit_code)
     finally:
         gc.freeze()  # or Python would search all that was imported for garbage as it exits

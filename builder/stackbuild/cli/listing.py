@@ -51,7 +51,7 @@ def list_stacks(
 
 
 def _list_published(glob: str, registry: str | None, json: bool) -> None:
-    from stackbuild.commands.listing import list_published
+    from stackbuild.commands.list_published import list_published
     from stackbuild.host.gpus import detect
     from stackbuild.publish.suitability import Machine, judge
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from stackbuild.cli import options
 from stackbuild.cli.output import Console, print_json, say
 from stackbuild.errors import InputError
+from stackbuild.names import as_argument
 
 
 def new(
@@ -66,4 +67,5 @@ def new(
     else:
         print(stack.text, end="")
     if path:
-        say(f"Wrote {path}. Next: stackbuild build {path if output else path.stem}")
+        name = as_argument(str(path) if output else path.stem)
+        say(f"Wrote {path}. Next: stackbuild build {name}")

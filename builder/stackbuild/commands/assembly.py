@@ -100,13 +100,13 @@ def building(
             if lock.base.image:
                 from stackbuild.resolve.base_image import provide
 
-                args["BASE"] = provide(lock.base, engine, fetcher)
+                job = replace(job, args={**args, "BASE": provide(lock.base, engine, fetcher)})
             # The lowest layers are built while the others' files are on their way.
             for stage, count in early:
                 downloads.wait(packages_of(recipe.steps[:count]))
                 if bytes_absent(recipe.steps[count:], fetcher) >= _WORTH_A_HEAD_START:
                     add_steps(recipe.steps[:count], context, fetcher, link=True)
-                    runner.prepare(job, stage)
+                    runner.run_stage(job, stage)
             downloads.wait()
         add_steps(recipe.steps, context, fetcher, link=True)
         yield run

@@ -12,7 +12,8 @@ from stackbuild.audit.scan import is_of_interest
 from stackbuild.errors import InputError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lockfile import Lock
-from stackbuild.render.recipe import Recipe, has_user_templates
+from stackbuild.render.recipe import Recipe
+from stackbuild.shipped import has_user_templates
 from stackbuild.stack.model import Stack
 
 _OF_WHEELS_ALONE = ("user-large", "user", "record")

@@ -93,7 +93,7 @@ def check_fleet(
 def _published_fits(
     subject: str, registry: str | None, machines: Sequence["Machine"], reporter: Reporter
 ) -> list[FleetFit]:
-    from stackbuild.commands.listing import list_published
+    from stackbuild.commands.list_published import list_published
     from stackbuild.report.published import chosen, sure_judge_of
 
     images = chosen(list_published(registry=registry, reporter=reporter), subject)

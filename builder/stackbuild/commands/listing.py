@@ -4,7 +4,7 @@ import fnmatch
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stackbuild.commands.listing_cache import ListingCache
 from stackbuild.errors import StackbuildError
@@ -15,9 +15,6 @@ from stackbuild.settings import load_settings
 from stackbuild.stack import values
 from stackbuild.stack.catalogue import SUFFIXES, Location, catalogue, find
 from stackbuild.stack.load import StackFile, load_at
-
-if TYPE_CHECKING:
-    from stackbuild.publish.published import Published
 
 
 @dataclass(frozen=True)
@@ -52,19 +49,6 @@ def list_stacks(
             rows = [Listed(**row, verified=levels.of(inputs)) for row, inputs in known]
             listed += rows if variants else [max(rows, key=lambda row: LEVELS.index(row.verified))]
     return listed
-
-
-def list_published(
-    glob: str = "*", *, registry: str | None = None, reporter: Reporter = SILENT
-) -> "list[Published]":
-    """The latest image of each stack in the registry. No layer is downloaded."""
-    from stackbuild.fetch.fetcher import Fetcher
-    from stackbuild.publish.location import chosen_registry
-    from stackbuild.publish.shelf import Shelf
-
-    settings = load_settings()
-    with Fetcher(settings, reporter) as fetcher:
-        return Shelf(fetcher, chosen_registry(registry, settings)).latest(glob)
 
 
 def _matching(glob: str) -> list[Location]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from stackbuild import shipped
-from stackbuild.atomic import write_atomically
+from stackbuild.memo import recall, remember
 from stackbuild.names import variant_of
 from stackbuild.stack.load import StackFile
 from stackbuild.stack.values import BASES
@@ -20,26 +20,23 @@ _MOST = 5000
 
 class ListingCache:
     def __init__(self, home: Path, base: str | None, *circumstances: object) -> None:
-        self._path, self._is_new = home / "listing.json", False
+        self._path, self._is_new = home / "listing", False
         self._variants = (None, *BASES, base and variant_of(base))
-        folders = (shipped.PACKAGE, shipped.TEMPLATES, shipped.USER_TEMPLATES.absolute())
-        stamps = [stamp for folder in folders for stamp in _stamps(folder)]
+        stamps = [*_stamps(shipped.PACKAGE), *_stamps(shipped.TEMPLATES)]
         self._common = hashlib.sha256(repr((stamps, base, circumstances)).encode())
-        self._entries: dict[str, Any] = {}
-        with suppress(OSError, ValueError, TypeError, RecursionError):
-            self._entries = dict(json.loads(self._path.read_bytes()))
+        self._entries: dict[str, Any] = dict(json.loads(recall(self._path) or "[]"))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._is_new:
-            with suppress(OSError):
-                newest = list(self._entries.items())[-_MOST:]
-                write_atomically(self._path, json.dumps(newest).encode())
+            remember(self._path, json.dumps(list(self._entries.items())[-_MOST:]).encode())
 
     def get(self, file: StackFile, work_out: Callable[[], Any]) -> Any:
         """`work_out` returns what JSON can hold."""
+        if shipped.has_user_templates():
+            return work_out()
         digest = self._common.copy()
         digest.update(repr((file.name, file.stack.checksum())).encode())
         for variant in self._variants:
@@ -51,9 +48,9 @@ class ListingCache:
 
 
 def _stamps(folder: str | Path) -> Iterator[tuple[str, int, int]]:
-    with suppress(OSError):
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if not entry.is_dir():
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not entry.is_dir(follow_symlinks=False):
+            with suppress(OSError):
                 yield entry.path, entry.stat().st_size, entry.stat().st_ctime_ns
-            elif entry.name != "__pycache__":
-                yield from _stamps(entry.path)
+        elif entry.name != "__pycache__":
+            yield from _stamps(entry.path)

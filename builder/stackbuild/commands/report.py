@@ -9,7 +9,8 @@ from typing import Any
 
 from stackbuild.atomic import write_atomically
 from stackbuild.commands.images import current_inputs
-from stackbuild.commands.listing import list_published, list_stacks
+from stackbuild.commands.list_published import list_published
+from stackbuild.commands.listing import list_stacks
 from stackbuild.commands.questions import as_image
 from stackbuild.errors import InputError
 from stackbuild.fleet import read_fleet

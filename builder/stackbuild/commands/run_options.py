@@ -24,7 +24,7 @@ def parse_port(text: str) -> str:
 
 def parse_mount(text: str) -> Mount:
     match = _MOUNT.fullmatch(text)
-    source = Path(match["source"] if match else "").expanduser().absolute()
+    source = Path(os.path.expanduser(match["source"] if match else "")).absolute()
     if not match or not source.exists():
         fix = "Write FOLDER, FOLDER:/place or FOLDER:/place:ro, with a folder that exists."
         raise InputError(f"can't mount `{text}`: there is no {source}", fix=fix)

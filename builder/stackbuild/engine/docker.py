@@ -90,12 +90,7 @@ class Docker(Engine):
             buildx.require_builder(job.builder)
         with tempfile.TemporaryDirectory() as scratch:
             id_file, metadata = Path(scratch, "id"), Path(scratch, "metadata")
-            command = buildx.command(job, self._containerd)
-            command += [f"--iidfile={id_file}", f"--metadata-file={metadata}"] * (not job.stage)
-            code = process.follow([*command, str(job.context)], buildx.environment(), output)
-            if code or job.stage:
-                with asking("finish the build"):
-                    self._client.ping()
+            if not self._buildx(job, output, f"--iidfile={id_file}", f"--metadata-file={metadata}"):
                 return None
             digests = json.loads(metadata.read_text())
             # The containerd store knows an image by its manifest, the classic one by its config.
@@ -106,6 +101,16 @@ class Docker(Engine):
         if config := digests.get("containerimage.config.digest"):
             self._digests[image.handle] = config
         return image
+
+    def build_stage(self, job: BuildJob, output: Callable[[str], None]) -> bool:
+        return self._buildx(job, output)
+
+    def _buildx(self, job: BuildJob, output: Callable[[str], None], *options: str) -> bool:
+        command = [*buildx.command(job, self._containerd), *options, str(job.context)]
+        if code := process.follow(command, buildx.environment(), output):
+            with asking("finish the build"):
+                self._client.ping()
+        return not code
 
     def image(self, reference: str) -> Image | None:
         with asking(f"look up {reference}"):

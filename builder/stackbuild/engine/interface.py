@@ -131,7 +131,11 @@ class Engine(ABC):
 
     @abstractmethod
     def build(self, job: BuildJob, output: Callable[[str], None]) -> Image | None:
-        """Build, leaving the image untagged. None if a step failed, and for a `stage`."""
+        """Build, leaving the image untagged. None if a step failed."""
+
+    def build_stage(self, job: BuildJob, output: Callable[[str], None]) -> bool:
+        """Build `job.stage` into the engine's cache. False if a step failed."""
+        return self.build(job, output) is not None
 
     @abstractmethod
     def image(self, reference: str) -> Image | None:

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -94,13 +94,12 @@ class Podman(Engine):
             env = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
             mark = working.new_mark()
             command += [working.option(mark)] * (not self._service)
-            try:
+            with ExitStack() as unless_built:
+                unless_built.callback(self._remove_working, lambda one: one == mark)
                 if process.follow([*command, str(job.context)], env, output):
                     return None
-            except BaseException:
-                self._remove_working(lambda one: one == mark)
-                raise
-            return None if job.stage else self.image(id_file.read_text().strip())
+                unless_built.pop_all()
+            return self.image(id_file.read_text().strip())
 
     def _remove_working(self, wanted: Callable[[str], bool]) -> None:
         with suppress(HostError):

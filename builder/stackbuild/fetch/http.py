@@ -12,7 +12,7 @@ from urllib.request import getproxies
 
 import httpx
 
-from stackbuild.errors import InputError, NetworkError
+from stackbuild.errors import InputError, NetworkError, redact
 from stackbuild.fetch.file_urls import FileTransport, with_host
 from stackbuild.fetch.site import Site
 from stackbuild.settings import Settings
@@ -96,6 +96,9 @@ class Http:
                     after = response.headers.get("Retry-After", "")
                     wait = min(int(after), 60) if after.isdecimal() else 0
             except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
+                if redact(url) != url:  # the error may quote a part of the password
+                    fix = "In a password, write / as %2F, # as %23 and ? as %3F."
+                    raise NetworkError(f"the mirror's URL {url} can't be read", fix=fix) from None
                 raise InputError(f"{url} is not a URL that can be fetched: {error}") from None
             except (httpx.RequestError, RetryError) as error:
                 cause = str(error) or type(error).__name__
@@ -110,7 +113,7 @@ class Http:
     def ca_files(self) -> list[Path]:
         named = [self._settings.ca, self._site.pip("cert"), self._site.conda("ssl_verify")]
         named += map(os.environ.get, _CA_VARIABLES)
-        paths = [Path(name).expanduser() for name in named if isinstance(name, str | Path)]
+        paths = [Path(os.path.expanduser(name)) for name in named if isinstance(name, str | Path)]
         # A stale variable of another tool is no reason to stop; a wrong `ca` of our own is.
         return [p for p in dict.fromkeys(paths) if p.is_file() or p == self._settings.ca]
 
@@ -144,7 +147,9 @@ class Http:
                         headers={"User-Agent": "stackbuild"},
                     )
                 except (ValueError, ImportError, httpx.InvalidURL) as error:
-                    raise InputError(f"the proxy setting can't be used: {error}") from None
+                    has_login = any("@" in (one or "") for one in (proxy, *getproxies().values()))
+                    cause = "percent-encode its password" if has_login else error
+                    raise InputError(f"the proxy setting can't be used: {cause}") from None
             return self._clients[proxy]
 
     def _tls(self) -> ssl.SSLContext:

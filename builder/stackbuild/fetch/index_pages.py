@@ -1,18 +1,19 @@
 """A Python index's list of files for one project."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Annotated, Required
 from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 from typing_extensions import TypedDict
 
 from stackbuild.errors import NetworkError
 from stackbuild.fetch.http import Http
 from stackbuild.fetch.mirrors import Mirrors
+from stackbuild.fetch.store import SHA256
 
 _ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, "
@@ -35,7 +36,10 @@ class IndexFile:
 
     @property
     def url(self) -> str:
-        return urljoin(self.page, self.link)
+        try:
+            return urljoin(self.page, self.link)
+        except ValueError:
+            raise NetworkError(f"{self.page} has a broken link for {self.name}") from None
 
 
 class IndexPages:
@@ -73,7 +77,7 @@ _File = TypedDict(
         "filename": Required[str],
         "url": Required[str],
         "hashes": dict[str, str],
-        "size": int | None,
+        "size": NonNegativeInt | None,
         "upload-time": datetime | None,
         "requires-python": str | None,
         "yanked": bool | str | None,
@@ -97,7 +101,7 @@ def _from_json(source: str, content: bytes, page: str) -> Iterator[IndexFile]:
             source=source,
             name=_bare(file["filename"]),
             link=file["url"],
-            sha256=file.get("hashes", {}).get("sha256"),
+            sha256=_sha256(file.get("hashes", {})),
             size=file.get("size"),
             uploaded=uploaded.date() if uploaded else None,
             requires_python=file.get("requires-python"),
@@ -121,11 +125,16 @@ def _from_html(source: str, project: str, content: bytes, page: str) -> Iterator
             source=source,
             name=_bare(file.filename),
             link=file.url,
-            sha256=file.digests.get("sha256"),
+            sha256=_sha256(file.digests),
             requires_python=file.requires_python,
             yanked=file.is_yanked,
             has_metadata=bool(file.has_metadata),
         )
+
+
+def _sha256(hashes: Mapping[str, str]) -> str | None:
+    digest = hashes.get("sha256", "").lower()
+    return digest if SHA256.fullmatch(digest) else None
 
 
 def _bare(file_name: str) -> str:

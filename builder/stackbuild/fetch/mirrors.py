@@ -1,5 +1,6 @@
 """From a source as a lock names it to the URLs that serve it at this site."""
 
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -28,7 +29,7 @@ class Mirrors:
         for name, value in settings.mirrors.items():
             if match := _SIGNED_BY.fullmatch(value.strip()):
                 self._own[name] = match["url"]
-                self._keys[match["url"]] = Path(match["key"]).expanduser()
+                self._keys[match["url"]] = Path(os.path.expanduser(match["key"]))
         self._site = site
 
     def url(self, url: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import threading
 import time
 import uuid
@@ -15,6 +16,8 @@ from filelock import FileLock
 from stackbuild.errors import NetworkError
 from stackbuild.fetch.http import Http, RetryError
 from stackbuild.reporting import Reporter
+
+SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class CancelledError(Exception):
@@ -30,6 +33,8 @@ class Store:
         self.cancel = threading.Event()
 
     def path(self, sha256: str) -> Path:
+        if not SHA256.fullmatch(sha256):  # it may come from a server
+            raise NetworkError(f"a server gives {sha256[:80]!r} as a sha256")
         return self._root / "sha256" / sha256
 
     def holds(self, sha256: str) -> bool:
@@ -76,7 +81,8 @@ class Store:
         headers: Mapping[str, str] = {},
     ) -> str:
         """Put the file in the store, going on from an earlier try. Returns its sha256."""
-        partial = self._root / "partial" / (sha256 or hashlib.sha256(url.encode()).hexdigest())
+        key = self.path(sha256).name if sha256 else hashlib.sha256(url.encode()).hexdigest()
+        partial = self._root / "partial" / key
         partial.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(partial.with_suffix(".lock")):
             if sha256 and self.holds(sha256):

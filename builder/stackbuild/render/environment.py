@@ -1,8 +1,8 @@
 """Jinja, as the templates expect it."""
 
+import hashlib
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,20 +11,22 @@ import jinja2.bccache
 import jinja2.sandbox
 
 from stackbuild import shipped
+from stackbuild.memo import recall, remember
 from stackbuild.settings import home
 
 
-class _Compiled(jinja2.FileSystemBytecodeCache):
-    """Only ever a short cut: a folder that can't be written, or a damaged file, is no fault."""
-
+class _Compiled(jinja2.BytecodeCache):
     def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        with suppress(Exception):
-            super().load_bytecode(bucket)
+        if content := recall(self._path(bucket)):
+            bucket.bytecode_from_string(content)
 
     def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        with suppress(OSError):
-            Path(self.directory).mkdir(parents=True, exist_ok=True)
-            super().dump_bytecode(bucket)
+        remember(self._path(bucket), bucket.bytecode_to_string())
+
+    def _path(self, bucket: jinja2.bccache.Bucket) -> Path:
+        """Jinja's own key knows nothing of its version, or of the options in this file."""
+        key = f"{bucket.key} {jinja2.__version__} {Path(__file__).stat().st_ctime_ns}"
+        return home() / "compiled" / hashlib.sha256(key.encode()).hexdigest()
 
 
 def _assignments(values: Mapping[str, str]) -> str:
@@ -42,7 +44,7 @@ def template_environment(user_folder: Path) -> jinja2.Environment:
     user = jinja2.FileSystemLoader(user_folder, encoding="utf-8-sig")
     environment = jinja2.sandbox.SandboxedEnvironment(
         loader=jinja2.ChoiceLoader([jinja2.PrefixLoader({"stackbuild": own}), user, own]),
-        bytecode_cache=_Compiled(str(home() / "compiled"), "%s"),
+        bytecode_cache=_Compiled(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

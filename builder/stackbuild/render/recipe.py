@@ -50,13 +50,8 @@ def recipe_of(name: str, stack: Stack, lock: Lock) -> Recipe:
         dockerfile,
         tuple(every.values()),
         any(stage.network for stage in stages),
-        () if has_user_templates() else early,
+        () if shipped.has_user_templates() else early,
     )
-
-
-def has_user_templates() -> bool:
-    """They may do anything to the image."""
-    return any(shipped.USER_TEMPLATES.glob("*.j2"))
 
 
 def draft_of(name: str, stack: Stack, choice: Choice, image: str | None) -> str:

@@ -44,13 +44,15 @@ def foundation_of(
 
 
 def lay_foundation(
-    foundation: Foundation, pins: Sequence[Artifact], fetcher: Fetcher
+    foundation: Foundation, pins: Sequence[Artifact], fetcher: Fetcher, previous: Base | None = None
 ) -> tuple[Installed, dict[Layer, list[Artifact]]]:
     """The lowest layers' .deb files, and what is installed after them."""
     archive = Archive(fetcher, foundation.system, pins)
     debs = Installed(archive, foundation.system.installed)
     if not foundation.base.image:
-        root = debs.add((*_DEBIAN_ROOT, *archive.essential()), "the base")
+        root = debs.add(
+            (*_DEBIAN_ROOT, *archive.essential(previous == foundation.base)), "the base"
+        )
         return debs, {"os": root, "tools": debs.trial(["busybox-static", "lbzip2"], "the base")}
     certificates = ("ca-certificates",) * (foundation.base.kind == "legacy")
     wanted: dict[Layer, Sequence[str]] = {"os": _ANY_ROOT + certificates, **foundation.debs}

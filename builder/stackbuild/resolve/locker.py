@@ -40,7 +40,8 @@ def resolve(
 ) -> Lock:
     """`previous` holds pins to keep where they still fit. The engine only reads a base image."""
     choice = _as_before(stack, choice, previous)
-    foundation = foundation_of(stack, choice, previous.base if previous else None, engine, fetcher)
+    earlier_base = previous.base if previous else None
+    foundation = foundation_of(stack, choice, earlier_base, engine, fetcher)
     choice = _on_image(stack, choice, foundation)
     same_release = previous and previous.target.version == choice.version
     as_of = stack.as_of or str(choice.newest_until or datetime.now(UTC).date())
@@ -48,7 +49,7 @@ def resolve(
         as_of = previous.target.as_of
     pins = _pins(previous, choice, foundation, as_of)
 
-    debs, bottom = lay_foundation(foundation, pins, fetcher)
+    debs, bottom = lay_foundation(foundation, pins, fetcher, earlier_base)
     layers: dict[Layer, Sequence[Artifact]] = dict(bottom)
     glibc = re.split(r"[^\d.]", debs.present["libc6"].version)[0]
 

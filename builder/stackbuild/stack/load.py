@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from stackbuild.errors import InputError, StackbuildError
-from stackbuild.names import local_repository, variant_of
+from stackbuild.names import as_argument, local_repository, variant_of
 from stackbuild.stack import values
 from stackbuild.stack.catalogue import LOCAL, Location, find, find_all
 from stackbuild.stack.document import Document, read_document
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from stackbuild.check import Choice
 
 MAX_EXTENDS = 50
+_UNTYPABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _OTHER_WORDS = {"packages": "pip", "requirements": "pip", "dependencies": "pip", "image": "base"}
 _OTHER_WORDS |= {"from": "base", "environment": "env", "date": "as_of"}
 
@@ -43,8 +44,7 @@ class StackFile:
         """How to name this on a command line."""
         path = self.location.path
         named = self.name if self.location.shipped or path.parent == LOCAL else str(path)
-        quoted = f'"{named}"' if " " in named else named
-        return quoted + (f" --base {self.stack.base}" if self.variant else "")
+        return as_argument(named) + (f" --base {self.stack.base}" if self.variant else "")
 
     @property
     def repository(self) -> str:
@@ -95,6 +95,9 @@ def load_all(arguments: Sequence[str | Path], base: str | None = None) -> list[S
 
 
 def load_at(location: Location) -> StackFile:
+    if (name := location.path.stem).startswith("-") or _UNTYPABLE.search(name):
+        fix = "Rename the file: it may not start with a dash, or hold a control character."
+        raise InputError(f"{name!a} can't be a stack's name", fix=fix)
     stack = _with_parents(location.path, ())
     if not stack.framework:
         fix = "Add a line such as `framework: tensorflow==1.13.1`."

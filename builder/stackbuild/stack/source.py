@@ -1,5 +1,6 @@
 """What a stack may say about a package to compile."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -49,7 +50,7 @@ def _near_the_stack(exists: Callable[[Path], bool] | None, what: str) -> BeforeV
                 raise InputError("a path can't hold a control character")
             # As typed first: a name may really hold full-width characters.
             spellings = (typed.strip(), plain.replace("\\", "/"))
-            paths = [(near / Path(one).expanduser()).resolve() for one in spellings]
+            paths = [(near / os.path.expanduser(one)).resolve() for one in spellings]
             found = next(filter(exists or Path.exists, paths), None)
             if exists and not found:
                 raise InputError(f"there is no {what} {paths[1]}", fix=_FROM_THE_STACK)

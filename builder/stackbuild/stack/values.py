@@ -115,7 +115,7 @@ def base(text: str) -> str:
     if text.lower() in BASES:
         return text.lower()
     if not re.search("[:/]", text):
-        fix = f"Use nvidia, packages, legacy, or an image with its tag, such as `{text}:latest`."
+        fix = "Use nvidia, packages, legacy, or an image with its tag, such as `ubuntu:22.04`."
         raise InputError(f"unknown base `{text}`", fix=fix)
     Reference.parse(text)
     return text

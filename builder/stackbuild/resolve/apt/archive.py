@@ -46,10 +46,8 @@ class Archive:
             return []
         return [_pinned(self._fetcher, pin, None) for pin in self._pins]
 
-    def essential(self) -> list[str]:
-        # Only the lock of a root made from nothing has busybox, and so all the essential ones.
-        is_whole = any(deb.name == "busybox-static" for deb in self._at_hand)
-        debs = self._at_hand if is_whole else self._packages
+    def essential(self, are_pinned: bool) -> list[str]:
+        debs = (are_pinned and self._at_hand) or self._packages
         return sorted({deb.name for deb in debs if deb.fields.get("Essential") == "yes"})
 
     def install(self, names: Sequence[str], installed: Collection[Deb], who: str) -> list[Deb]:

@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from email.parser import BytesHeaderParser
 from typing import IO, Any
@@ -37,6 +38,17 @@ class Metadata:
             size = self._fetcher.store.path(sha256).stat().st_size
             self._hashed[file.url] = replace(file, sha256=sha256, size=size)
         return self._hashed[file.url]
+
+    def size(self, file: IndexFile) -> int:
+        """HTML pages give none, and it decides a wheel's layer."""
+        store = self._fetcher.store
+        if file.size:
+            return file.size
+        if not (file.sha256 and store.holds(file.sha256)):
+            with suppress(_NoRangesError):
+                remote = _Remote(self._fetcher.http, self._fetcher.mirrors.url(file.url))
+                return remote.seek(0, io.SEEK_END)
+        return store.path(self._download(file)).stat().st_size
 
     def declared(self, file: IndexFile) -> Declared:
         if not file.sha256:

@@ -125,8 +125,8 @@ class PythonResolver:
             location = redact(file.url) if file.source == "url" else file.name
             pin = provider.rules.previous.get(pick.name)
             same_file = pin and (pin.source, pin.file) == (file.source, location)
-            if pin and same_file and not file.sha256:  # spares a download
-                file = replace(file, sha256=pin.sha256, size=pin.size)
+            if pin and same_file and file.sha256 in (None, pin.sha256):  # spares a request
+                file = replace(file, sha256=pin.sha256, size=file.size or pin.size)
             file = self._metadata.hashed(file)
             artifact = Artifact(
                 name=pick.name,
@@ -135,7 +135,7 @@ class PythonResolver:
                 source=file.source,
                 file=location,
                 sha256=file.sha256 or "",
-                size=file.size,
+                size=self._metadata.size(file),
             )
             if artifact.kind == "sdist":
                 artifact = self._with_tools(artifact, pick, provider.rules, runtime, building)
