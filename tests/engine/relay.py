@@ -16,7 +16,8 @@ class _Relay(Handler):
         if fault and len(body) > _LAYER:
             return None if fault == "cut" else self.send_error(fault)
         upstream = http.client.HTTPConnection(server.upstream)
-        headers = {k: v for k, v in self.headers.items() if k.lower() != "transfer-encoding"}
+        del self.headers["Transfer-Encoding"]
+        headers = {name: ", ".join(self.headers.get_all(name)) for name in self.headers}
         upstream.request(self.command, self.path, body, headers)
         with upstream.getresponse() as response:
             content = response.read()

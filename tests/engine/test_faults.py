@@ -34,6 +34,12 @@ def machine(engine, request, tmp_path_factory):
 
 
 @pytest.fixture
+def registry(tmp_path):
+    with running(tmp_path) as served:
+        yield served
+
+
+@pytest.fixture
 def stalled(machine):
     """PyPI is a server that takes a request and never answers."""
     asked, over = threading.Event(), threading.Event()
@@ -93,14 +99,13 @@ def test_ended_while_it_runs_a_container(machine, ending, command, words):
 
 @SIGNALS
 @EMBEDDED
-def test_ended_while_it_pushes(machine, ending, tmp_path):
-    with running(tmp_path) as registry:
-        push = ("push", "small", f"--registry={registry.host}")
-        process = machine.start(*push)
-        until(lambda: any("/small/blobs/uploads/" in path for _, path in registry.requests()[2:]))
-        machine.end(process, ending)
-        assert "latest" not in registry.tags("small")
-        (pushed,) = json.loads(stackbuild(*push, "--json", **machine.there).stdout)
+def test_ended_while_it_pushes(machine, ending, registry):
+    push = ("push", "small", f"--registry={registry.host}")
+    process = machine.start(*push)
+    until(lambda: any("/small/blobs/uploads/" in path for _, path in registry.requests()[2:]))
+    machine.end(process, ending)
+    assert "latest" not in registry.tags("small")
+    (pushed,) = json.loads(stackbuild(*push, "--json", **machine.there).stdout)
     assert pushed["id"] == machine.id
     machine.assert_sound()
 
@@ -168,7 +173,7 @@ def test_a_registry_that_fails_in_a_pull(machine, published, fault):
     server.fault = fault
     if fault == "stall":
         process = machine.start(*pull, **there)
-        assert server.stalled.wait(120)
+        assert server.stalled.wait(60)
         machine.end(process, signal.SIGINT)
     else:
         assert "can't pull" in stackbuild(*pull, expect=3, **there).stderr
@@ -179,8 +184,8 @@ def test_a_registry_that_fails_in_a_pull(machine, published, fault):
 
 @EMBEDDED
 @pytest.mark.parametrize("fault", [429, 503, 401, "cut"])
-def test_a_registry_that_fails_in_a_push(machine, fault, tmp_path):
-    with running(tmp_path) as registry, relay(registry.host) as server:
+def test_a_registry_that_fails_in_a_push(machine, fault, registry):
+    with relay(registry.host) as server:
         push = ("push", "small", f"--registry={server.host}", "--json")
         server.fault = fault
         assert "can't push" in stackbuild(*push, expect=3, **machine.there).stderr
@@ -243,7 +248,8 @@ def test_a_full_disk(machine, tmp_path):
 
 
 @ON_EACH_ENGINE
-def test_prune_takes_its_own_images_and_no_others(machine):
+def test_prune_takes_its_own_images_and_no_others(machine, registry):
+    stackbuild("push", "small", f"--registry={registry.host}", **machine.there)
     machine.engine("tag", machine.id, "my/copy:1")
     assert "small" not in stackbuild("prune", "--all", **machine.there).stdout
     machine.engine("rmi", "my/copy:1")
@@ -251,4 +257,7 @@ def test_prune_takes_its_own_images_and_no_others(machine):
     assert "stackbuild/small" in stackbuild("prune", "--all", **machine.there).stdout
     assert machine.engine("images", "--all", "--quiet") == ""
     assert not list(machine.home.glob("store/sha256/*"))
+    stackbuild("pull", "small", f"--registry={registry.host}", "--no-probe", **machine.there)
+    assert "stackbuild/small" in stackbuild("prune", "--all", **machine.there).stdout
+    assert machine.engine("images", "--all", "--quiet") == ""
     assert build("small", **machine.there)["id"] == machine.id

@@ -12,6 +12,7 @@ import pytest
 
 from stackbuild import api
 from stackbuild.commands.space import check_space
+from stackbuild.engine import leftovers
 from stackbuild.engine.apptainer_store import SifStore, handle_of
 from stackbuild.fetch.leases import lease
 from stackbuild.lockfile import read_lock
@@ -24,7 +25,7 @@ DAY = 86400
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """With an engine that holds nothing; tests/engine has the real ones."""
-    empty = SimpleNamespace(remove_stopped=list, remove_cached_layers=list)
+    empty = SimpleNamespace(remove_leftovers=list, remove_cached_layers=list)
     monkeypatch.setattr("stackbuild.commands.prune.open_engine", lambda *_: nullcontext(empty))
     monkeypatch.setenv("STACKBUILD_HOME", str(tmp_path))
     return tmp_path
@@ -131,3 +132,12 @@ def test_a_sif_goes_with_its_names_and_leaves_the_others(tmp_path):
     store.remove(handle_of("a"))
     assert not store.find(handle_of("a")) and not store.is_named(handle_of("a"))
     assert store.find("stackbuild/b")
+
+
+def test_a_container_is_an_orphan_once_its_stackbuild_has_ended_here(monkeypatch):
+    code = "from stackbuild.engine.leftovers import *; print(new_mark(), container_name(True))"
+    ended, users = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    names = (ended, users, leftovers.new_mark())
+    assert list(map(leftovers.is_orphan, names)) == [sys.platform == "linux", False, False]
+    monkeypatch.setattr("platform.node", lambda: "another machine")
+    assert not leftovers.is_orphan(ended)

@@ -69,7 +69,7 @@ def prune(
         items = sorted([*_files(home), *_images(opened, Records(home))], key=lambda i: i.used)
         held = sum(item.what.size for item in items if item.what.kind != "leftover")
         if not dry_run:
-            opened.remove_stopped()
+            opened.remove_leftovers()
         removed = []
         for item in items:
             is_leftover = item.what.kind == "leftover"

@@ -9,7 +9,6 @@ import sys
 import tarfile
 import tempfile
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,7 +20,7 @@ import docker.errors
 import docker.types
 from docker.models.containers import Container as DockerContainer
 
-from stackbuild.engine import buildx, peek, process, tarstream
+from stackbuild.engine import buildx, leftovers, peek, process, tarstream
 from stackbuild.engine.docker_client import FAILURES, asking, connect, transfer
 from stackbuild.engine.docker_endpoint import Endpoint
 from stackbuild.engine.interface import (
@@ -165,13 +164,16 @@ class Docker(Engine):
 
     def remove(self, image: Image) -> bool:
         with suppress(*FAILURES):
-            for name in image.names or [image.handle]:
+            for name in (*image.names, image.handle):  # a pulled one outlives its tags
                 self._client.api.remove_image(name)
         return self.image(image.handle) is None
 
-    def remove_stopped(self) -> None:
+    def remove_leftovers(self) -> None:
         with asking("remove containers"):
             self._client.containers.prune({"label": OWNER_LABEL})
+            for running in self._client.api.containers(filters={"label": OWNER_LABEL}):
+                if leftovers.is_orphan(running["Names"][0].lstrip("/")):
+                    self._client.api.remove_container(running["Id"], v=True, force=True)
 
     def remove_cached_layers(self) -> None:
         with asking("prune its build cache"):
@@ -255,7 +257,7 @@ class Docker(Engine):
     def _created(
         self, container: Container, *, attached: bool = False
     ) -> Iterator[DockerContainer]:
-        name = f"stackbuild-{uuid.uuid4().hex[:12]}"
+        name = leftovers.container_name(is_users=attached)
         with asking("run the container"):
             try:
                 created = self._client.containers.create(

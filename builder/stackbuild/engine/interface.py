@@ -165,7 +165,7 @@ class Engine(ABC):
     def remove(self, image: Image) -> bool:
         """Remove an image with its names. False if something still depends on it."""
 
-    def remove_stopped(self) -> None:  # noqa: B027
+    def remove_leftovers(self) -> None:  # noqa: B027
         """Remove the containers that a killed stackbuild left."""
 
     def remove_cached_layers(self) -> None:  # noqa: B027

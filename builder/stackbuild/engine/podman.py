@@ -7,14 +7,13 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from stackbuild.engine import peek, process, tarstream, working
+from stackbuild.engine import leftovers, peek, process, tarstream
 from stackbuild.engine.interface import (
     GRACE_SECONDS,
     OWNER_LABEL,
@@ -92,8 +91,8 @@ class Podman(Engine):
             command += [f"--label={key}={value}" for key, value in job.labels.items()]
             command += ["--no-cache"] * job.no_cache + [f"--target={job.stage}"] * bool(job.stage)
             env = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
-            mark = working.new_mark()
-            command += [working.option(mark)] * (not self._service)
+            mark = leftovers.new_mark()
+            command += [leftovers.build_option(mark)] * (not self._service)
             with ExitStack() as unless_built:
                 unless_built.callback(self._remove_working, lambda one: one == mark)
                 if process.follow([*command, str(job.context)], env, output):
@@ -103,7 +102,9 @@ class Podman(Engine):
 
     def _remove_working(self, wanted: Callable[[str], bool]) -> None:
         with suppress(HostError):
-            if (storage := self.storage()) and (left := working.marked(storage, wanted)):
+            if (storage := self.storage()) and (
+                left := leftovers.working_containers(storage, wanted)
+            ):
                 self._run("rm", "--force", *left)
 
     def image(self, reference: str) -> Image | None:
@@ -142,12 +143,17 @@ class Podman(Engine):
             self._run("rmi", "--no-prune", image.handle)
 
     def remove(self, image: Image) -> bool:
-        self._run("rmi", "--", *image.names or [image.handle])
+        # A pulled image also has its digest for a name, which would keep it.
+        if not image.names or not self._run("rmi", "--", *image.names).returncode:
+            self._run("rmi", image.handle)
         return self.image(image.handle) is None
 
-    def remove_stopped(self) -> None:
+    def remove_leftovers(self) -> None:
         self._call("container", "prune", "--force", f"--filter=label={OWNER_LABEL}")
-        self._remove_working(working.is_orphan)
+        names = self._call("ps", "--format={{.Names}}", f"--filter=label={OWNER_LABEL}")
+        if orphans := [name for name in _text(names).split() if leftovers.is_orphan(name)]:
+            self._run("rm", "--force", "--volumes", "--time=0", *orphans)
+        self._remove_working(leftovers.is_orphan)
 
     def remove_cached_layers(self) -> None:
         # Podman's cache is images without names. Removing the last of a chain takes the rest.
@@ -233,7 +239,7 @@ class Podman(Engine):
 
     @contextmanager
     def _created(self, container: Container, *options: str) -> Iterator[str]:
-        name = f"stackbuild-{uuid.uuid4().hex[:12]}"
+        name = leftovers.container_name(is_users="--interactive" in options)
         command = ["create", f"--name={name}", f"--label={OWNER_LABEL}=", "--pull=never", *options]
         command += [*self._limits(), *self._options(container), "--", container.image]
         # Values go through a file, since a command line is open to every user of the machine.

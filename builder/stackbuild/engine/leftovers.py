@@ -1,0 +1,55 @@
+"""Marks on containers, to find those that a run leaves if it is ended."""
+
+import hashlib
+import os
+import platform
+import re
+import sys
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_MARK = re.compile(r"stackbuild-(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8}")
+
+
+def new_mark() -> str:
+    return f"stackbuild-{_host()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+
+
+def container_name(is_users: bool) -> str:
+    """A command of the user's gets no mark, since it may be meant to outlive stackbuild."""
+    return f"stackbuild-{uuid.uuid4().hex[:12]}" if is_users else new_mark()
+
+
+def is_orphan(name: str) -> bool:
+    if sys.platform != "linux" or not (mark := _MARK.fullmatch(name)) or mark["host"] != _host():
+        return False
+    try:
+        os.kill(int(mark["pid"]), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def build_option(mark: str) -> str:
+    """The working containers of a Podman build take no name or label. But each keeps the build's
+    options in a file, so the mark goes in as a secret that no step asks for."""
+    return f"--secret=id={mark},src={os.devnull}"
+
+
+def working_containers(storage: Path, wanted: Callable[[str], bool]) -> list[str]:
+    found = []
+    for path in storage.glob("*-containers/*/userdata/buildah.json"):
+        with suppress(OSError):
+            if (mark := _MARK.search(path.read_text(errors="replace"))) and wanted(mark[0]):
+                found.append(path.parents[1].name)
+    return found
+
+
+def _host() -> str:
+    """Where a process's number means what it does here. Several machines may share an engine."""
+    place = platform.node()
+    with suppress(OSError):
+        place += os.readlink("/proc/self/ns/pid")
+    return hashlib.sha256(place.encode()).hexdigest()[:8]
