@@ -28,7 +28,7 @@ def medians(
     for _ in range(1 + rounds):
         for (program, *arguments), own in zip(commands, times, strict=True):
             if afresh:
-                (folder / "home/listing.json").unlink(missing_ok=True)
+                (folder / "home/listing").unlink(missing_ok=True)
             start = time.monotonic()
             subprocess.run(
                 [PROGRAMS / program, *arguments], cwd=folder, check=True, capture_output=True

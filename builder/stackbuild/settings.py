@@ -1,7 +1,6 @@
 """stackbuild's own settings: where its state lives, and `stackbuild.toml`."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +57,8 @@ def load_settings() -> Settings:
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+    import tomllib
+
     where = str(path)
     try:
         text = path.read_text(encoding="utf-8-sig")

@@ -93,15 +93,12 @@ class Machine:
         os.killpg(process.pid, ending)
         assert "Traceback" not in process.communicate(timeout=60)[1]
         assert process.returncode in (128 + ending, -ending)
-        if ending == signal.SIGINT:
-            until(lambda: not self.processes(process.pid), 5)
-            assert self.containers() == []
-            mounts = Path("/proc/mounts").read_text()
-            assert [m for m in mounts.splitlines() if f"{self.home}/" in m and "merged" in m] == []
-        else:
-            until(lambda: not self.processes(process.pid))
+        until(lambda: not self.processes(process.pid), 5 if ending == signal.SIGINT else 120)
+        if ending == signal.SIGKILL:
             stackbuild("prune", **self.there)
-            assert self.containers() == []
+        assert self.containers() == []
+        assert f"{self.home}/" not in Path("/proc/mounts").read_text()
+        assert not list(self.home.glob("podman/tmp/stackbuild-*"))
 
     def assert_sound(self):
         """With the tags taken off, so that the image is put together again."""

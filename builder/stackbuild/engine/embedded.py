@@ -53,6 +53,9 @@ class Embedded(Podman):
     def storage(self) -> Path:
         return self._storage
 
+    def _temporary(self) -> Path:
+        return Path(os.environ.get("TMPDIR") or self._storage.with_name("tmp"))
+
     def attach(self, container: Container) -> int:
         if container.network is None and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
             cause = "a network of the container's own needs access to /dev/net/tun"

@@ -1,9 +1,11 @@
-"""Marks on containers, to find those that a run leaves if it is ended."""
+"""Marks on containers and folders, to find those that a run leaves if it is ended."""
 
 import hashlib
 import os
 import platform
 import re
+import shutil
+import subprocess
 import sys
 import uuid
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _MARK = re.compile(r"stackbuild-(?P<host>[0-9a-f]{8})-(?P<pid>\d+)-[0-9a-f]{8}")
+_OCTAL = re.compile(rb"\\([0-7]{3})")
 
 
 def new_mark() -> str:
@@ -45,6 +48,23 @@ def working_containers(storage: Path, wanted: Callable[[str], bool]) -> list[str
             if (mark := _MARK.search(path.read_text(errors="replace"))) and wanted(mark[0]):
                 found.append(path.parents[1].name)
     return found
+
+
+def remove_folders(parent: Path, wanted: Callable[[str], bool]) -> None:
+    """Those named by a mark, once nothing is mounted in them."""
+    for folder in parent.glob("stackbuild-*"):
+        if wanted(folder.name) and not folder.is_symlink():
+            for mount in reversed(_mounts_in(folder)):
+                with suppress(OSError):
+                    subprocess.run(["umount", "--lazy", mount], capture_output=True)
+            if not _mounts_in(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mounts_in(folder: Path) -> list[bytes]:
+    lines = Path("/proc/self/mounts").read_bytes().splitlines()
+    places = (_OCTAL.sub(lambda m: bytes([int(m[1], 8)]), line.split()[1]) for line in lines)
+    return [place for place in places if place.startswith(bytes(folder.resolve()) + b"/")]
 
 
 def _host() -> str:

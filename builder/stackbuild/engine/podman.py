@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from stackbuild.engine import leftovers, peek, process, tarstream
+from stackbuild.engine import leftovers, peek, podman_build, process, tarstream
 from stackbuild.engine.interface import (
     GRACE_SECONDS,
     OWNER_LABEL,
@@ -26,7 +25,6 @@ from stackbuild.engine.interface import (
     Outcome,
     release,
 )
-from stackbuild.epoch import EPOCH
 from stackbuild.errors import HostError, NetworkError
 from stackbuild.fetch.logins import registry_certificates, usable_login
 from stackbuild.names import Reference
@@ -76,35 +74,28 @@ class Podman(Engine):
     def build(self, job: BuildJob, output: Callable[[str], None]) -> Image | None:
         if job.builder:
             raise HostError("a buildx builder takes Docker", fix="Pass `--engine docker`.")
-        if release(self.version) >= (5, 6):
-            by_release = [f"--source-date-epoch={EPOCH}", "--rewrite-timestamp"]
-            by_release += ["--jobs=2"]  # side stages beside the main one, as BuildKit has them
-        else:
-            by_release = [f"--timestamp={EPOCH}"]
-        with tempfile.TemporaryDirectory() as scratch:
+        command = [self._executable, *podman_build.arguments(job, self.version), *self._limits()]
+        env, mark = podman_build.environment(), leftovers.new_mark()
+        with tempfile.TemporaryDirectory() as scratch, ExitStack() as afterwards:
             id_file = Path(scratch, "id")
-            command = [self._executable, "build", "--layers", "--pull=never"]
-            command += [f"--network={'host' if job.network else 'none'}"]
-            command += [f"--platform={PLATFORM}", "--identity-label=false", "--http-proxy=false"]
-            command += [*by_release, *self._limits(), f"--iidfile={id_file}"]
-            command += [f"--build-arg={key}={value}" for key, value in job.args.items()]
-            command += [f"--label={key}={value}" for key, value in job.labels.items()]
-            command += ["--no-cache"] * job.no_cache + [f"--target={job.stage}"] * bool(job.stage)
-            env = {key: value for key, value in os.environ.items() if key != "SOURCE_DATE_EPOCH"}
-            mark = leftovers.new_mark()
-            command += [leftovers.build_option(mark)] * (not self._service)
-            with ExitStack() as unless_built:
-                unless_built.callback(self._remove_working, lambda one: one == mark)
-                if process.follow([*command, str(job.context)], env, output):
-                    return None
-                unless_built.pop_all()
+            if not self._service:
+                command.append(leftovers.build_option(mark))
+                # Its bind mounts and half-written layers then lie where they can be found.
+                (own := self._temporary() / mark).mkdir(mode=0o711)
+                env["TMPDIR"] = str(own)
+                afterwards.callback(leftovers.remove_folders, own.parent, mark.__eq__)
+                afterwards.callback(self._remove_working, mark.__eq__)
+            if process.follow([*command, f"--iidfile={id_file}", str(job.context)], env, output):
+                return None
             return self.image(id_file.read_text().strip())
+
+    def _temporary(self) -> Path:
+        return Path(self._info["store"].get("imageCopyTmpDir") or "/var/tmp")
 
     def _remove_working(self, wanted: Callable[[str], bool]) -> None:
         with suppress(HostError):
-            if (storage := self.storage()) and (
-                left := leftovers.working_containers(storage, wanted)
-            ):
+            storage = self.storage()
+            if storage and (left := leftovers.working_containers(storage, wanted)):
                 self._run("rm", "--force", *left)
 
     def image(self, reference: str) -> Image | None:
@@ -153,7 +144,9 @@ class Podman(Engine):
         names = self._call("ps", "--format={{.Names}}", f"--filter=label={OWNER_LABEL}")
         if orphans := [name for name in _text(names).split() if leftovers.is_orphan(name)]:
             self._run("rm", "--force", "--volumes", "--time=0", *orphans)
-        self._remove_working(leftovers.is_orphan)
+        if not self._service:
+            self._remove_working(leftovers.is_orphan)
+            leftovers.remove_folders(self._temporary(), leftovers.is_orphan)
 
     def remove_cached_layers(self) -> None:
         # Podman's cache is images without names. Removing the last of a chain takes the rest.

@@ -102,6 +102,8 @@ def _mend(line: str) -> str:
 
 def _check_depth(text: str, path: Path) -> None:
     """Before composing, which recurses."""
+    if sum(map(text.count, "[{-?:")) <= MAX_DEPTH:  # each level takes one of these
+        return
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
