@@ -253,6 +253,11 @@ def test_prune_takes_its_own_images_and_no_others(machine, registry):
     machine.engine("tag", machine.id, "my/copy:1")
     assert "small" not in stackbuild("prune", "--all", **machine.there).stdout
     machine.engine("rmi", "my/copy:1")
+    names = machine.engine("inspect", "--format={{.RepoTags}}", machine.id)
+    container = machine.engine("create", "--network=none", machine.id).strip()
+    assert "stays" in stackbuild("prune", "--max-size=0MB", **machine.there).stderr
+    assert machine.engine("inspect", "--format={{.RepoTags}}", machine.id) == names
+    machine.engine("rm", container)
     assert "small" not in stackbuild("prune", "--older-than=1h", **machine.there).stdout
     assert "stackbuild/small" in stackbuild("prune", "--all", **machine.there).stdout
     assert machine.engine("images", "--all", "--quiet") == ""

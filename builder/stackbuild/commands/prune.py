@@ -74,9 +74,13 @@ def prune(
         for item in items:
             is_leftover = item.what.kind == "leftover"
             is_due = everything or item.used < cutoff or (room is not None and held > room)
-            if (is_leftover or is_due) and (dry_run or item.remove()):
+            if not (is_leftover or is_due):
+                continue
+            if dry_run or item.remove():
                 removed.append(item.what)
                 held -= 0 if is_leftover else item.what.size
+            elif item.what.kind == "image":
+                reporter.notice(f"{item.what.name} stays: a container or another image uses it.")
         if everything and not dry_run:
             opened.remove_cached_layers()
         return removed

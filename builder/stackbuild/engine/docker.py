@@ -164,6 +164,8 @@ class Docker(Engine):
 
     def remove(self, image: Image) -> bool:
         with suppress(*FAILURES):
+            if any(one["ImageID"] == image.handle for one in self._client.api.containers(all=True)):
+                return False
             for name in (*image.names, image.handle):  # a pulled one outlives its tags
                 self._client.api.remove_image(name)
         return self.image(image.handle) is None

@@ -134,6 +134,9 @@ class Podman(Engine):
             self._run("rmi", "--no-prune", image.handle)
 
     def remove(self, image: Image) -> bool:
+        users = self._call("ps", "--all", "--no-trunc", "--format={{.ImageID}}").decode()
+        if image.handle.removeprefix("sha256:") in users:
+            return False
         # A pulled image also has its digest for a name, which would keep it.
         if not image.names or not self._run("rmi", "--", *image.names).returncode:
             self._run("rmi", image.handle)
@@ -235,19 +238,18 @@ class Podman(Engine):
         name = leftovers.container_name(is_users="--interactive" in options)
         command = ["create", f"--name={name}", f"--label={OWNER_LABEL}=", "--pull=never", *options]
         command += [*self._limits(), *self._options(container), "--", container.image]
-        # Values go through a file, since a command line is open to every user of the machine.
-        with tempfile.TemporaryDirectory() as scratch:
-            variables = Path(scratch, "env")
-            lines = (f"{key}={value}\n" for key, value in container.environment().items())
-            variables.write_text("".join(lines), encoding="utf-8")
-            command.insert(1, f"--env-file={variables}")
-            try:
+        lines = (f"{key}={value}\n" for key, value in container.environment().items())
+        try:
+            # Values go through a file, since a command line is open to every user of the machine.
+            with tempfile.TemporaryDirectory() as scratch:
+                (variables := Path(scratch, "env")).write_text("".join(lines), encoding="utf-8")
+                command.insert(1, f"--env-file={variables}")
                 self._call(*command, *container.command[1:])
-                if container.files:
-                    self._call("cp", "-", f"{name}:/", stdin=tarstream.pack(container.files))
-                yield name
-            finally:
-                self._run("rm", "--force", "--volumes", "--time=0", name)
+            if container.files:
+                self._call("cp", "-", f"{name}:/", stdin=tarstream.pack(container.files))
+            yield name
+        finally:
+            self._run("rm", "--force", "--volumes", "--time=0", name)
 
     def _options(self, container: Container) -> list[str]:
         options = [f"--entrypoint={json.dumps(container.command[:1])}"]
