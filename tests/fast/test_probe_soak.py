@@ -89,7 +89,8 @@ def test_numbers_that_are_steadily_wrong_fail(soak):
 
 
 def test_the_leak_behind_a_crash_is_reported_first(soak):
-    fault = "kept.append(b'x' * (2 << 20)); n < 60 or os._exit(1)"
+    # Memory is sampled every 50 ms here, and the pause leaves time for enough samples.
+    fault = "time.sleep(0.025); kept.append(b'x' * (2 << 20)); n < 60 or os._exit(1)"
     leak, crash = soak(fault, seconds=20).faults
     assert (leak.kind, crash.kind) == ("leak", "crash")
 
