@@ -48,6 +48,9 @@ def _row(file: StackFile, host: HostGpus) -> Row:
 
 def _fits(file: StackFile, host: HostGpus) -> bool | None:
     """Whether it runs on at least one of this machine's GPUs."""
-    verdicts = (judge_device(as_image(file), device, host) for device in host.devices)
+    if not host.devices:
+        return None
+    question = as_image(file)
+    verdicts = (judge_device(question, device, host) for device in host.devices)
     known = [verdict.verdict != "incompatible" for verdict in verdicts if verdict]
     return any(known) if known else None

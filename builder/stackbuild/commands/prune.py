@@ -24,13 +24,13 @@ Kind = Literal["leftover", "download", "cache", "image"]
 
 # By what stackbuild calls them, since STACKBUILD_HOME may be a folder that holds other things.
 _HASH = r"[0-9a-f]{16,64}(\.\w+)?"
+_CACHES = ("git", "indexes", "jit", "metadata-1", "tools", "audits", "compiled")
 _FOLDERS: dict[str, tuple[Kind, str]] = {
     "contexts": ("leftover", r".*"),
     "tmp": ("leftover", r"tmp[a-z0-9_]{8}"),
     "store/partial": ("leftover", _HASH),
     "store/sha256": ("download", _HASH),
-    **dict.fromkeys(("git", "indexes", "jit", "metadata-1", "tools", "audits"), ("cache", _HASH)),
-    "compiled": ("cache", _HASH),
+    **dict.fromkeys(_CACHES, ("cache", _HASH)),
 }
 _OWN_NAME = re.compile(r"((docker\.io|localhost)/)?stackbuild/[^/]+")
 _SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400}

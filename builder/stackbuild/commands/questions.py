@@ -21,9 +21,11 @@ def _as_built(file: StackFile, lock: Lock | None) -> Question:
         question = replace(question, base=file.stack.base or file.choice().base)
     except IncompatibleError:
         return question
-    if not lock:
-        return question
-    request = replace(parse_framework(question.framework), specifier=f"=={lock.target.version}")
+    return _at_release(question, lock.target.version) if lock else question
+
+
+def _at_release(question: Question, version: str) -> Question:
+    request = replace(parse_framework(question.framework), specifier=f"=={version}")
     return replace(question, framework=str(request))
 
 
@@ -36,5 +38,4 @@ def as_image(file: StackFile) -> Question:
         choice = file.choice()
     except IncompatibleError:
         return question
-    request = replace(parse_framework(question.framework), specifier=f"=={choice.version}")
-    return replace(question, framework=str(request), cuda=question.cuda or choice.cuda)
+    return replace(_at_release(question, choice.version), cuda=question.cuda or choice.cuda)
