@@ -92,4 +92,5 @@ from stackbuild.probe.result import Versions as Versions
 from stackbuild.progress import Reporter as Reporter
 from stackbuild.publish.published import Published as Published
 from stackbuild.publish.upload import PushResult as PushResult
+from stackbuild.stack.catalogue import stack_names as stack_names
 from stackbuild.stack.selection import find_stacks as find_stacks

@@ -13,6 +13,10 @@ class Reporter:
     def notice(self, message: str) -> None:
         """Something that the user should know, though the work goes on."""
 
+    def hint(self, message: str) -> None:
+        """A notice that is about no stack in particular, and so need be shown only once."""
+        self.notice(message)
+
     def output(self, line: str) -> None:
         """One line of the engine's own output."""
 

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 import typer
-from typer import Argument
 
 from stackbuild import api
 from stackbuild.terminal import options
@@ -11,7 +10,9 @@ from stackbuild.terminal.output import Console, print_json, print_table
 
 
 def audit(
-    subject: Annotated[str, Argument(metavar="STACK|IMAGE|WHEEL", help="What to read.")],
+    subject: Annotated[
+        str, options.stack_argument(metavar="STACK|IMAGE|WHEEL", help="What to read.")
+    ],
     gpu: options.Gpu = None,
     base: options.Base = None,
     engine: options.Engine = None,

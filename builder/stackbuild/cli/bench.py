@@ -11,10 +11,12 @@ from stackbuild.terminal.output import Console, print_json, print_table
 
 
 def bench(
-    a: Annotated[str, Argument(help="A stack, or any image.", metavar="A")],
+    a: Annotated[str, options.stack_argument(help="A stack, or any image.", metavar="A")],
     b: Annotated[
         str | None,
-        Argument(help="Another. Without it, A on the CPU against A on the GPU.", metavar="B"),
+        options.stack_argument(
+            help="Another. Without it, A on the CPU against A on the GPU.", metavar="B"
+        ),
     ] = None,
     arguments: Annotated[
         list[str] | None, Argument(help="For the script, after --.", metavar="ARGUMENT")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from stackbuild import api
 from stackbuild.terminal import options
@@ -21,7 +21,7 @@ _WORDS = {"native": "native", "jit": "JIT", "no": "no"}
 def check(
     subject: Annotated[
         str | None,
-        Argument(
+        options.stack_argument(
             metavar="STACK|REQUIREMENT",
             help="Such as torch==2.5. With --fleet also a glob, or nothing for every stack.",
         ),

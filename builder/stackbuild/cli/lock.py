@@ -1,13 +1,13 @@
 """`lock`."""
 
+from functools import partial
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from stackbuild import api
 from stackbuild.terminal import options
-from stackbuild.terminal.output import Console, print_error, print_json
+from stackbuild.terminal.output import Console, for_each_stack, print_lock
 
 
 def lock(
@@ -30,28 +30,14 @@ def lock(
     json: options.Json = False,
 ) -> None:
     """Pin every file of the image by its hash."""
-    results, code = [], 0
-    for stack in api.find_stacks(stacks):
-        try:
-            result = api.lock(
-                stack,
-                base=base,
-                check=check,
-                update=update,
-                update_packages=update_package or (),
-                add_reasons=add_reasons,
-                engine=engine,
-                reporter=Console(),
-            )
-        except api.StackbuildError as error:
-            print_error(error)
-            code = max(code, error.exit_code)
-            continue
-        results.append(result.as_json())
-        if not json:
-            for line in result.lines():
-                print(line)
-            print(f"{result.path}: {'locked' if result.changed else 'up to date'}")
-    if json:
-        print_json(results)
-    raise typer.Exit(code)
+    work = partial(
+        api.lock,
+        base=base,
+        check=check,
+        update=update,
+        update_packages=update_package or (),
+        add_reasons=add_reasons,
+        engine=engine,
+        reporter=Console(),
+    )
+    for_each_stack(stacks, work, print_lock, json)

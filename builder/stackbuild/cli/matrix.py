@@ -3,7 +3,7 @@
 from json import dumps
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from stackbuild import api
 from stackbuild.terminal import options
@@ -13,7 +13,9 @@ from stackbuild.terminal.output import Console
 def matrix(
     stacks: Annotated[
         list[str] | None,
-        Argument(help="Names, globs or paths. [default: those of ./stacks/]", metavar="[STACK]..."),
+        options.stack_argument(
+            help="Names, globs or paths. [default: those of ./stacks/]", metavar="[STACK]..."
+        ),
     ] = None,
     changed_since: Annotated[
         str | None,

@@ -99,7 +99,7 @@ class Embedded(Podman):
             if container.ports:
                 fix = "Pass `--network host`, and have the program listen on 127.0.0.1."
                 raise HostError(f"ports can't be published: {cause}", fix=fix)
-            self._fetcher.reporter.notice(f"Using this machine's network, as {cause}.")
+            self._fetcher.reporter.hint(f"Using this machine's network, as {cause}.")
             container = replace(container, network="host")
         return super().attach(container)
 

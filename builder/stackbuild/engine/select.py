@@ -53,7 +53,7 @@ def open_engine(
             passed_over.append(error.message)
             continue
         if kind.fallback_notice:
-            reporter.notice(kind.fallback_notice.format(reasons="; ".join(passed_over)))
+            reporter.hint(kind.fallback_notice.format(reasons="; ".join(passed_over)))
         return engine
     raise HostError("\n  ".join(["no container engine works here:", *passed_over]))
 

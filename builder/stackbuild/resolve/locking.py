@@ -126,9 +126,8 @@ def save_lock(file: StackFile, lock: Lock, reporter: Reporter) -> None:
     is_first = not output.path.exists()
     output.write(lock.text().encode())
     if is_first:
-        reporter.notice(
-            f"Wrote {output.path}. Commit it, so that every machine builds the same image."
-        )
+        reporter.step(f"Wrote {output.path}")
+        reporter.hint("Commit the lock, so that every machine builds the same image.")
 
 
 def _output(file: StackFile) -> Output:

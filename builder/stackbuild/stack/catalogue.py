@@ -30,6 +30,16 @@ def catalogue() -> dict[str, Location]:
     return dict(sorted(found.items()))
 
 
+def stack_names() -> list[str]:
+    """The names of the project's stacks and of the shipped ones. It reads none of them."""
+    return list(catalogue())
+
+
+def name_for_user(name: str) -> str:
+    """Under a shipped stack's name it would hide that one, and be taken for its lock's owner."""
+    return f"my-{name}" if (shipped.STACKS / f"{name}.yaml").exists() else name
+
+
 def refuse_namesake(path: Path) -> None:
     """NAME.yaml and NAME.yml would share one lock and one tag, and one would hide the other."""
     if others := namesakes(path):
@@ -58,7 +68,7 @@ def find(argument: str, *, near: Path | None = None, skip: Path | None = None) -
     for place in (folder, own, shipped.STACKS) if near else (own, shipped.STACKS, folder):
         for suffix in SUFFIXES:
             path = place / f"{argument}{suffix}"
-            if path.is_file() and not (skip and path.samefile(skip)):
+            if path.is_file() and not (skip and skip.exists() and path.samefile(skip)):
                 return Location(path, place is shipped.STACKS)
     if Path(argument).suffix in SUFFIXES:
         raise InputError(f"there is no file {folder / argument}")

@@ -20,7 +20,7 @@ from stackbuild.oci.references import local_repository, variant_of
 from stackbuild.stack import values
 from stackbuild.stack.catalogue import Location, find, find_all, refuse_namesake
 from stackbuild.stack.document import Document, read_document
-from stackbuild.stack.model import Code, ProbeChecks, Stack
+from stackbuild.stack.model import Code, ProbeChecks, Stack, package_name
 from stackbuild.stack.source import Source
 from stackbuild.stack.values import BadValueError
 
@@ -118,7 +118,7 @@ def load_all(arguments: Sequence[str | Path], base: str | None = None) -> list[S
 
 
 def load_at(location: Location, edited: Document | None = None) -> StackFile:
-    """`edited` stands in for the file, to try a change before it is written."""
+    """`edited` stands in for the file, which need not exist, to try a change first."""
     if (name := location.path.stem).startswith("-") or _UNTYPABLE.search(name):
         fix = "Rename the file: it may not start with a dash, or hold a control character."
         raise InputError(f"{name!a} can't be a stack's name", fix=fix)
@@ -193,7 +193,7 @@ def _with_parents(
         if own.extends != path.stem:
             raise InputError(error.message, where=where, fix=error.fix) from None
         parent = path
-    if any(parent.samefile(child) for child in line):
+    if any(child.exists() and parent.samefile(child) for child in line):
         circle = " -> ".join(file.stem for file in (*line, parent))
         raise InputError(f"`extends` goes in a circle: {circle}", where=where)
     if len(line) > MAX_EXTENDS:
@@ -205,13 +205,15 @@ def _with_parents(
 
 def _merge(parent: Stack, child: Stack, keys: set[str]) -> Stack:
     """Lists and mappings add to the parent's. A scalar, or a key left empty, replaces it."""
+    for package in child.without:
+        parent = _less(parent, package)
     merged: dict[str, Any] = {key: getattr(child, key) for key in keys}
     for key in child.model_fields_set:
         inherited, own = getattr(parent, key), merged[key]
         if key in ("pip", "conda", "apt"):
-            replaced = set(map(_package_name, own))
+            replaced = set(map(package_name, own))
             merged[key] = (
-                *(item for item in inherited if _package_name(item) not in replaced),
+                *(item for item in inherited if package_name(item) not in replaced),
                 *own,
             )
         elif key in ("indexes", "channels"):
@@ -234,8 +236,13 @@ def _merge(parent: Stack, child: Stack, keys: set[str]) -> Stack:
     return parent.model_copy(update=merged)
 
 
-def _package_name(item: str) -> str:
-    return re.split(r"[^\w.+-]", item)[0]
+def _less(stack: Stack, package: str) -> Stack:
+    left: dict[str, Any] = {
+        key: tuple(item for item in getattr(stack, key) if package_name(item) != package)
+        for key in ("pip", "conda", "apt")
+    }
+    left["source"] = {name: one for name, one in stack.source.items() if name != package}
+    return stack.model_copy(update=left | {"probe": stack.probe.without(package)})
 
 
 def _input_error(detail: Any, document: Document) -> InputError:

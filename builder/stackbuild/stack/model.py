@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+from packaging.utils import canonicalize_name
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from stackbuild.check import Choice, Compiled, Question, choose
@@ -41,6 +43,17 @@ def _gpu(value: object, info: ValidationInfo) -> object:
     return values.parsed(value, parse)
 
 
+def package_name(item: str) -> str:
+    """Of a line under `pip`, `conda` or `apt`, in a spelling that is fit for comparing."""
+    return canonicalize_name(re.split(r"[^\w.+-]", item)[0])
+
+
+def _bare_name(typed: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", name := values.plain(typed), re.ASCII):
+        raise InputError(f"`{typed}` is not a package's name", fix="Give the name alone.")
+    return package_name(name)
+
+
 class ProbeChecks(Strict):
     imports: Annotated[tuple[Annotated[str, text(values.module)], ...], LIST, TEXTS] = Field(
         default=(), description="Modules that must import."
@@ -51,6 +64,14 @@ class ProbeChecks(Strict):
     timeout: Annotated[int | None, text(parse_timeout), SCALAR] = Field(
         default=None, description="The time limit of each stage, such as 10m."
     )
+
+    def without(self, package: str) -> Self:
+        """Less the imports and the checks of a module that is named like the package."""
+        module = rf"{re.escape(package.replace('-', '_'))}(?!\w)"
+        statement = re.compile(rf"(?im)(^|;)\s*(from|import(\s+[\w. ]+,)*)\s*{module}")
+        imports = tuple(one for one in self.imports if not re.match(module, one, re.IGNORECASE))
+        checks = tuple(one for one in self.checks if not statement.search(one))
+        return self.model_copy(update={"imports": imports, "checks": checks})
 
 
 class Code(Strict):
@@ -118,6 +139,9 @@ class Stack(Strict):
     )
     apt: Annotated[tuple[Annotated[str, text(values.apt_package)], ...], LIST, TEXTS] = Field(
         default=(), description="Packages of the base's own distribution."
+    )
+    without: Annotated[tuple[Annotated[str, text(_bare_name)], ...], LIST, TEXTS] = Field(
+        default=(), description="Packages that the parent lists, and this stack does not take."
     )
     indexes: Annotated[tuple[Annotated[str, text(values.url)], ...], LIST, TEXTS] = Field(
         default=(), description="Python indexes that win over PyPI for the names they have."
@@ -188,7 +212,7 @@ class Stack(Strict):
 
     def portable(self, place: Callable[[Path], str]) -> dict[str, Any]:
         """The keys of one file with the same meaning. `place` renames each local path."""
-        left_out = {"extends", "source", *_PERSONAL}
+        left_out = {"extends", "without", "source", *_PERSONAL}
         keys = self.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
         sources = {name: source.written(place) for name, source in self.source.items()}
         return keys | ({"source": sources} if sources else {})
@@ -206,7 +230,7 @@ class Stack(Strict):
 
     def checksum(self) -> str:
         """Of the meaning alone. Defaults are left out, so that a new key stales no old lock."""
-        left_out = {"extends", *_PERSONAL}
+        left_out = {"extends", "without", *_PERSONAL}
         meaning = self.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
         if self.source:
             meaning["source"] = {name: source.meaning() for name, source in self.source.items()}

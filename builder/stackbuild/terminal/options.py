@@ -1,12 +1,29 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Stack = Annotated[str, Argument(help="A stack's name or path.")]
-Stacks = Annotated[list[str], Argument(help="Names, globs or paths of stacks.", metavar="STACK...")]
-Image = Annotated[str, Argument(help="A stack, or any image.", metavar="STACK|IMAGE")]
+from stackbuild import api
+
+
+def stack_argument(help: str, metavar: str | None = None) -> Any:
+    """One that the shell completes with the names of stacks."""
+    return Argument(help=help, metavar=metavar, autocompletion=_complete)
+
+
+def _complete(incomplete: str) -> list[str]:
+    # Bash puts a completion on the command line unquoted, and a stack may come from a stranger.
+    plain = (name for name in api.stack_names() if re.fullmatch(r"\w[\w.+-]*", name))
+    return [name for name in plain if name.startswith(incomplete)]
+
+
+Stack = Annotated[str, stack_argument("A stack's name or path.")]
+Stacks = Annotated[list[str], stack_argument("Names, globs or paths of stacks.", "STACK...")]
+Image = Annotated[str, stack_argument("A stack, or any image.", "STACK|IMAGE")]
+Apt = Annotated[bool, Option("--apt", help="They are apt's packages.")]
+Conda = Annotated[bool, Option("--conda", help="They are conda's packages.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Base = Annotated[
     str | None,

@@ -6,7 +6,9 @@ import textwrap
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
+
+from typer import Exit
 
 from stackbuild import api
 from stackbuild.lazy import lazy_module
@@ -30,6 +32,39 @@ def print_error(error: api.StackbuildError) -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, default=str))
+
+
+class _Result(Protocol):
+    def as_json(self) -> object: ...
+
+
+_R = TypeVar("_R", bound=_Result)
+
+
+def for_each_stack(
+    patterns: Sequence[str], work: Callable[[str], _R], show: Callable[[_R], None], as_json: bool
+) -> NoReturn:
+    """One stack's failure does not stop the rest. It exits with the highest of their codes."""
+    results, code = [], 0
+    for stack in api.find_stacks(patterns):
+        try:
+            result = work(stack)
+        except api.StackbuildError as error:
+            print_error(error)
+            code = max(code, error.exit_code)
+            continue
+        results.append(result.as_json())
+        if not as_json:
+            show(result)
+    if as_json:
+        print_json(results)
+    raise Exit(code)
+
+
+def print_lock(result: "api.LockResult") -> None:
+    for line in result.lines():
+        print(line)
+    print(f"{result.path}: {'locked' if result.changed else 'up to date'}")
 
 
 def print_bytes(content: bytes) -> None:
@@ -61,6 +96,10 @@ class Console(api.Reporter):
         if self._repeats or message not in self._noted:
             say(f"note: {message}")
         self._noted.add(message)
+
+    def hint(self, message: str) -> None:
+        if message not in self._noted:
+            self.notice(message)
 
     def output(self, line: str) -> None:
         if self._verbose:
