@@ -80,3 +80,14 @@ def test_nothing_is_lost(write):
     with pytest.raises(InputError, match="no stack matches"):
         report("other", "nothing*")
     assert not Path("other").exists()
+
+
+def test_stacks_that_differ_only_in_packages_share_their_verdicts(write):
+    write("stacks/my-a.yaml", "framework: tensorflow==1.13.1\npip: [tqdm]")
+    write("stacks/my-b.yaml", "framework: tensorflow==2.10.1")
+    write("stacks/my-c.yaml", "framework: tensorflow==1.13.1\npip: [six]")
+    answers = answers_in(report("site", "my-*"))
+    column = answers["grid"]["8.6"][""]
+    assert len(column) == 2
+    runs = [answers["fits"][column[judge]][0] for judge in answers["judges"]]
+    assert runs == ["native", "no", "no"]  # the newest first

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 from stackbuild.check.candidates import candidates
@@ -69,9 +69,12 @@ class Fit:
     """Those of the reasons that make it `untested`."""
 
 
+Judge = Callable[[str | None, str | None], Fit]  # takes a GPU and a driver
+
 NO_GPU = Fit("no", "incompatible", ("This machine has no NVIDIA GPU, so only its CPU computes.",))
 
 
+@lru_cache(1024)
 def as_asked(name: str, capability: str | None) -> str | None:
     """A device as `fit` takes it: by name, which tells a data-centre GPU from a GeForce, unless
     the driver reports another capability for it. None if the facts know neither."""
@@ -100,6 +103,13 @@ def fit(
     faults = (*judgement.problems, *stack_problems(judgement.build, given))
     packages = tuple(_to_compile(judgement.build, given))
     return _fit(replace(judgement, problems=faults), given, packages)
+
+
+@lru_cache(256)
+def judge_for(subject: Question | ImageContents, as_of: date | None = None) -> Judge:
+    """`fit` for many machines. Equal subjects get the same judge, which works each answer out
+    once: a lab's stacks mostly differ in packages, and its machines in name."""
+    return cache(partial(fit, subject, as_of=as_of))
 
 
 def _fit(judgement: Judgement, given: Given, packages: tuple[Kernels, ...]) -> Fit:
@@ -243,6 +253,3 @@ def _unlisted(image: ImageContents) -> Build:
         index="",
         measured=False,
     )
-
-
-Judge = Callable[[str | None, str | None], Fit]  # takes a GPU and a driver

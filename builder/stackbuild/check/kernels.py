@@ -1,5 +1,7 @@
 """Whether a build has code for a GPU: compiled, left to the driver, or made at run time."""
 
+from functools import lru_cache
+
 from stackbuild.check.question import Given
 from stackbuild.facts.builds import Build
 from stackbuild.facts.cuda import (
@@ -19,6 +21,7 @@ from stackbuild.facts.versions import key
 from stackbuild.host.text import joined
 
 
+@lru_cache(4096)
 def gpu_support(build: Build, gpu: Gpu, cuda: str) -> Support:
     if quirks("fault", build, cuda, [gpu.capability]):
         return "no"

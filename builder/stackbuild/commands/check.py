@@ -1,14 +1,13 @@
 """`check`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from stackbuild import check as rules
-from stackbuild.check.fit import NO_GPU, Fit, as_asked, fit
+from stackbuild.check.fit import NO_GPU, Judge, as_asked, judge_for
 from stackbuild.errors import IncompatibleError, InputError, StackbuildError
 from stackbuild.facts.gpus import Support, short_name
 from stackbuild.facts.names import parse_framework
@@ -98,7 +97,7 @@ def check_fleet(
                 raise
             reporter.notice(f"Leaving out {name}: {error}")
             continue
-        fits += _fits(name, partial(fit, question, as_of=as_of), machines)
+        fits += _fits(name, judge_for(question, as_of), machines)
     if not fits:
         raise InputError(f"no stack that matches {subject} can be read")
     return fits
@@ -152,9 +151,7 @@ def _on_base(file: StackFile, base: str | None) -> StackFile:
         return file
 
 
-def _fits(
-    name: str, judge: Callable[[str | None, str | None], Fit], machines: Sequence[Machine]
-) -> Iterator[FleetFit]:
+def _fits(name: str, judge: Judge, machines: Sequence[Machine]) -> Iterator[FleetFit]:
     for machine in machines:
         for gpu in machine.gpus or (None,):
             one = judge(as_asked(gpu.name, gpu.capability), machine.driver) if gpu else NO_GPU

@@ -1,7 +1,7 @@
 """`list`."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -54,17 +54,31 @@ def list_stacks(
     """The project's stacks and the shipped ones, or the one at a path. One that can't be read
     gets a notice. Each is on `base`, else where it has got furthest; with `variants` it is on
     `base` or its own, and then on each further base on which it has a lock."""
-    home, host, base = cache_home(), detect(), base and values.base(base)
-    levels, listed = _Levels(home), []
+    return [one.row for one in survey(glob, base, variants, reporter)]
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """A row of `list`, with what it took to work it out."""
+
+    row: Listed
+    file: StackFile
+    input_hash: str | None
+
+
+def survey(glob: str, base: str | None, variants: bool, reporter: Reporter) -> Iterator[Surveyed]:
+    host, levels, base = detect(), _Levels(cache_home()), base and values.base(base)
     for location in _matching(glob):
         try:
             files = _on_bases(load_at(location), base, variants)
-            rows = [_row(file, host, levels) for file in files]
+            found = [_surveyed(file, host, levels) for file in files]
         except StackbuildError as error:
             reporter.notice(f"Leaving out {location.path.stem}: {error}")
             continue
-        listed += rows if variants else [max(rows, key=lambda row: LEVELS.index(row.verified))]
-    return listed
+        if variants:
+            yield from found
+        else:
+            yield max(found, key=lambda one: LEVELS.index(one.row.verified))
 
 
 def _matching(glob: str) -> list[Location]:
@@ -101,7 +115,7 @@ def _on_bases(file: StackFile, base: str | None, variants: bool) -> list[StackFi
     return files
 
 
-def _row(file: StackFile, host: HostGpus, levels: _Levels) -> Listed:
+def _surveyed(file: StackFile, host: HostGpus, levels: _Levels) -> Surveyed:
     held: Target | Choice
     if lock := usable_lock(file):
         held, inputs = lock.target, render_stack(file, lock).input_hash
@@ -109,7 +123,7 @@ def _row(file: StackFile, host: HostGpus, levels: _Levels) -> Listed:
         held, inputs = file.choice(), None
         draft_of(file)  # which raises if it is not even that
     verdict = _host_verdict(file, host)
-    return Listed(
+    row = Listed(
         stack=file.name,
         framework=held.framework,
         version=held.version,
@@ -122,6 +136,7 @@ def _row(file: StackFile, host: HostGpus, levels: _Levels) -> Listed:
         verified=levels.of(inputs),
         failure=levels.failure(inputs),
     )
+    return Surveyed(row, file, inputs)
 
 
 def _host_verdict(file: StackFile, host: HostGpus) -> HostVerdict | None:

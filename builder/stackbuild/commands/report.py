@@ -3,15 +3,13 @@
 import json
 from collections.abc import Iterator
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stackbuild.check.fit import fit
-from stackbuild.commands.list import list_published, list_stacks
+from stackbuild.check.fit import judge_for
+from stackbuild.commands.list import list_published, survey
 from stackbuild.errors import InputError
 from stackbuild.host.files import Output, head_of
-from stackbuild.image.find import current_inputs
 from stackbuild.image.records import CATALOGUE
 from stackbuild.lock.questions import as_image
 from stackbuild.progress import SILENT, Reporter
@@ -19,9 +17,7 @@ from stackbuild.publish.location import Registry, chosen_registry, subject_in_re
 from stackbuild.publish.suitability import judge_of
 from stackbuild.report.answers import ReportEntry
 from stackbuild.report.page import SIGNATURE, render_page
-from stackbuild.stack.catalogue import catalogue
 from stackbuild.stack.fleet import read_fleet
-from stackbuild.stack.load import load_at
 
 
 def report(
@@ -58,11 +54,11 @@ def _is_page(path: Path) -> bool:
 
 
 def _stacks(glob: str, reporter: Reporter) -> Iterator[ReportEntry]:
-    known, records = catalogue(), _catalogue_records()
-    for row in list_stacks(glob, reporter=reporter):
-        file = load_at(known[row.stack]).on_base(row.verified_base)
+    records = _catalogue_records()
+    for found in survey(glob, base=None, variants=False, reporter=reporter):
+        row, file = found.row, found.file
         base = ("--base", row.verified_base) if row.verified_base else ()
-        record = records.get(current_inputs(file), {})
+        record = records.get(found.input_hash, {})
         # The lock doesn't know a cuDNN that is compiled into a wheel, but the probe saw it.
         cudnn = row.cudnn or record.get("probe", {}).get("versions", {}).get("cudnn")
         yield ReportEntry(
@@ -71,7 +67,7 @@ def _stacks(glob: str, reporter: Reporter) -> Iterator[ReportEntry]:
             size=record.get("size"),
             level=row.verified,
             command=("stackbuild", "build", row.stack, *base),
-            fit=partial(fit, as_image(file), as_of=file.stack.day()),
+            fit=judge_for(as_image(file), file.stack.day()),
         )
 
 

@@ -59,6 +59,7 @@ def toolkit(cuda: str) -> Toolkit | None:
     return toolkits().get(minor(cuda))
 
 
+@lru_cache(1024)
 def newest_for_driver(driver: str) -> str | None:
     """The CUDA version that nvidia-smi prints with this driver."""
     fitting = [

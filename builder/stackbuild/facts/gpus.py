@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from stackbuild.facts.cuda import toolkit
@@ -93,6 +93,7 @@ def market(gpu: Gpu) -> Market:
     return "other"
 
 
+@lru_cache(1024)
 def as_on_linux(driver: str) -> str:
     """Windows, and so WSL 2, numbers on within a branch: 582.28 is of 580, the last for Pascal.
 

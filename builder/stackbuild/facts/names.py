@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 
 from stackbuild.errors import InputError
 from stackbuild.facts.frameworks import frameworks
@@ -69,6 +70,7 @@ class FrameworkRequest:
         return name + self.specifier
 
 
+@lru_cache(1024)
 def parse_framework(text: str) -> FrameworkRequest:
     """Read `PyTorch`, `TF 1.13`, `torch==1.11.0+cu113`, `cupy-cuda12x`, `jax[cuda12]>=0.5`."""
     found = _REQUEST.fullmatch(_tidy(text).lower())
@@ -100,6 +102,7 @@ def parse_framework(text: str) -> FrameworkRequest:
     return FrameworkRequest(name, specifier, variants[0] if variants else None)
 
 
+@lru_cache(1024)
 def parse_cuda(text: str) -> str:
     """Read `cu100`, `10.0`, `CUDA 10.0` or `10.0.130` as `10.0` or `10.0.130`.
 
@@ -116,6 +119,7 @@ def parse_cuda(text: str) -> str:
     raise InputError(f"{text!r} is not a CUDA version", fix="Write it like 12, 10.0 or cu100.")
 
 
+@lru_cache(1024)
 def parse_version(text: str, what: str) -> str:
     """Read a version of `cudnn`, `python` or `driver`: `v7.6.5`, `py36`, `R535`, `535-server`."""
     kind = what.lower()
@@ -144,6 +148,7 @@ def parse_version(text: str, what: str) -> str:
     return ".".join(map(str, key(bare)))
 
 
+@lru_cache(1024)
 def parse_gpu(text: str) -> Gpu:
     """Read `GTX 1060`, `Tesla V100-SXM2-16GB`, `4x A100`, `6.1` or `sm_61`. A count is dropped."""
     tidy = _COUNT.sub("", _tidy(text))
@@ -195,6 +200,7 @@ def _unpackaged(driver: str) -> str | None:
     return (found["full"] or found["branch"]) if found else None
 
 
+@lru_cache(1024)
 def cards_called(text: str) -> tuple[str, ...]:
     """The cards of several generations that share this name; none if it tells which."""
     name = words(text)

@@ -27,11 +27,13 @@ def agree(one: str, other: str) -> bool:
     return all(a == b for a, b in zip(key(one), key(other), strict=False))
 
 
+@lru_cache(maxsize=4096)
 def at_least(version: str, floor: str) -> bool:
     """A short version gets the benefit of the doubt: driver 418 may well be 418.39."""
     return agree(version, floor) or key(version) > key(floor)
 
 
+@lru_cache(maxsize=4096)
 def within(version: str, span: str) -> bool:
     """Whether it is in `1.13`, `1.0-2.8` or `2.15-`, ends included. An empty span holds all."""
     first, dash, last = span.partition("-")

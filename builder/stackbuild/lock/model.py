@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, get_args
 
@@ -172,6 +173,9 @@ class Lock(Frozen):
     solved: dict[Manager, Digest] = Field(default={})
     recipe: Recipe | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.stack)
+
     @model_validator(mode="after")
     def _has_its_installers(self) -> "Lock":
         needed = (
@@ -308,7 +312,7 @@ def artifact_lines(artifacts: Iterable[Artifact], indent: int) -> str:
 def is_lock(path: Path) -> bool:
     """Whether stackbuild wrote the file, even if it has since been damaged or cut short."""
     with path.open("rb") as file:
-        text = re.sub(rb"[\s\0]", b"", file.read(1 << 20))
+        text = file.read(1 << 20).translate(None, b" \t\n\r\f\v\0")
     return any(opening.startswith(text) for opening in _OPENINGS) or bool(_SIGNS.search(text))
 
 
@@ -335,7 +339,7 @@ def parse_lock(content: bytes, where: str) -> Lock:
         message = f"this lock has format {version}, and this stackbuild reads up to {FORMAT}"
         raise InputError(message, where=where, fix="Upgrade stackbuild.")
     try:
-        return Lock.model_validate(document)
+        return _validated(content)
     except ValidationError as error:
         first = error.errors()[0]
         place = ascii(".".join(map(str, first["loc"])))[1:-1]
@@ -345,6 +349,11 @@ def parse_lock(content: bytes, where: str) -> Lock:
             raise InputError(message, where=where, fix=fix) from None
         cause = f"{place}: {first['msg'].removeprefix('Value error, ')}".removeprefix(": ")
         raise InputError(f"this lock is damaged: {cause}", where=where, fix=fix) from None
+
+
+@lru_cache(32)  # a command reads a lock several times, and copies of a stack have the same
+def _validated(content: bytes) -> Lock:
+    return Lock.model_validate(json.loads(content))
 
 
 def locked_libraries(lock: Lock) -> dict[str, str | None]:

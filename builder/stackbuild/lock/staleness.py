@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -67,7 +68,7 @@ def lost(stack: Stack, lock: Lock) -> list[str]:
     missing += (name for name in lost_packages(lock) if name not in named)
     # No empty layer is ever written.
     empty = [f"its `{layer}` layer" for layer, held in lock.layers.items() if not held]
-    return list(dict.fromkeys(missing)) or empty or lost_steps(lock)
+    return list(dict.fromkeys(missing)) or empty or list(lost_steps(lock))
 
 
 def lost_base(stack: Stack, lock: Lock) -> list[str]:
@@ -80,15 +81,16 @@ def lost_base(stack: Stack, lock: Lock) -> list[str]:
     return [] if is_asked else [f"the stack's base, and has {image or kind} in its place"]
 
 
-def lost_steps(lock: Lock) -> list[str]:
+@lru_cache(32)
+def lost_steps(lock: Lock) -> tuple[str, ...]:
     """Where the pins and the recipe disagree, as they may after a merge or an edit by hand."""
     if not lock.recipe:
-        return []
+        return ()
     names = lock.pin_names()
     files = (file for step in lock.recipe.steps for file in step.all_files().values())
     used = {file.pin for file in files if file.pin}
     unused = (pin for layer in _IN_THE_IMAGE for pin in lock.layer(layer) if names[pin] not in used)
-    return sorted(used - {*names.values()}) or [f"the step for {pin.name}" for pin in unused]
+    return tuple(sorted(used - {*names.values()}) or (f"the step for {pin.name}" for pin in unused))
 
 
 def lost_sources(stack: Stack, lock: Lock) -> list[str]:
@@ -185,7 +187,7 @@ def usable_lock(file: StackFile) -> Lock | None:
     return found if found and found.stack == file.stack.checksum() else None
 
 
-def incomplete(file: StackFile, missing: list[str]) -> StaleLockError:
+def incomplete(file: StackFile, missing: Sequence[str]) -> StaleLockError:
     message = f"the lock is incomplete: it has lost {', '.join(missing)}"
     return StaleLockError(message, where=str(file.lock_path), fix=lock_advice(file))
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import Self
 
 from packaging.specifiers import SpecifierSet
 
-from stackbuild.check.fit import ImageContents, Judge, as_asked, fit
+from stackbuild.check.fit import ImageContents, Judge, as_asked, fit, judge_for
 from stackbuild.engine.gpus import chosen_devices, select_gpus
 from stackbuild.engine.interface import Engine
 from stackbuild.errors import InputError
@@ -114,7 +113,7 @@ def _driver(text: str | None) -> str | None:
 
 
 def judge_of(image: Published) -> Judge:
-    return partial(fit, contents_of(image))
+    return judge_for(contents_of(image))
 
 
 def chosen(images: Sequence[Published], subject: str) -> list[Published]:

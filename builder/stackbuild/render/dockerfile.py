@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def render_lock(
     """`folder` is in the project whose templates apply. With None, only the shipped ones do."""
     recipe = lock.recipe
     assert recipe
-    inputs = Inputs(recipe, lock, stack)
+    inputs = Inputs(recipe, lock, stack) if stack.source else _inputs_without_source(lock)
     values = _values(lock.target, lock.base, recipe, inputs, stack, own_labels)
     dockerfile = plain = _print(shipped.TEMPLATES, values)
     if folder is not None and project.has_templates(folder):
@@ -78,6 +78,13 @@ def render_lock(
     return Rendered(
         dockerfile, tuple(steps.values()), recipe.epoch, customised, () if customised else (*early,)
     )
+
+
+@lru_cache(32)  # `list` and `report` render every stack, and many may differ only in name
+def _inputs_without_source(lock: Lock) -> Inputs:
+    """`source` is all that a stack adds to its lock's steps."""
+    assert lock.recipe
+    return Inputs(lock.recipe, lock, Stack())
 
 
 def draft_of(file: StackFile) -> str:

@@ -74,8 +74,11 @@ def branches(capability: str) -> list[str]:
 
 
 def answers(entries: Sequence[ReportEntry], machines: Sequence[Machine]) -> dict[str, Any]:
-    """Each column has, for each entry, an index into `fits`, whose reasons index `texts`."""
-    columns = _Columns(entries)
+    """A column has an index into `fits` for each judge, and `judges` says which is each entry's.
+    The reasons of a fit index `texts`."""
+    judges: dict[Judge, int] = {}
+    of_entries = [judges.setdefault(entry.fit, len(judges)) for entry in entries]
+    columns = _Columns(list(judges))
     likes = dict.fromkeys(option.like for options in gpu_options().values() for option in options)
     grid = {
         like: {
@@ -103,37 +106,39 @@ def answers(entries: Sequence[ReportEntry], machines: Sequence[Machine]) -> dict
         [one.runs, one.verdict, [texts.setdefault(text, len(texts)) for text in one.reasons]]
         for one in columns.fits
     ]
-    return {"grid": grid, "machines": fleet, "fits": fits, "texts": list(texts)}
+    return {
+        "judges": of_entries,
+        "grid": grid,
+        "machines": fleet,
+        "fits": fits,
+        "texts": list(texts),
+    }
 
 
 @dataclass
 class _Columns:
     """Works out columns, and numbers each distinct verdict so that the page holds it once."""
 
-    entries: Sequence[ReportEntry]
+    judges: Sequence[Judge]
     fits: dict[Fit, int] = field(default_factory=dict)
-    judged: dict[tuple[str | None, str | None], list[Fit]] = field(default_factory=dict)
+    known: dict[tuple[str | None, str | None], list[int]] = field(default_factory=dict)
 
     def column(self, gpu: str | None, driver: str | None) -> list[int]:
-        return [self._index(one) for one in self._fits(gpu, driver)]
+        if (gpu, driver) not in self.known:
+            self.known[gpu, driver] = [self._index(judge(gpu, driver)) for judge in self.judges]
+        return self.known[gpu, driver]
 
     def column_like(self, gpu: Gpu, driver: str | None) -> list[int]:
         """For all GPUs of its capability and market, so the reasons name the capability alone."""
         plain = parse_gpu(gpu.capability)
         # The market matters only on a branch that some image admits.
-        is_older = driver and any(driver in admitted_branches(cuda) for cuda in toolkits())
-        fits = self._fits(gpu.name if is_older else plain.name, driver)
+        if gpu == plain or not any(driver in admitted_branches(cuda) for cuda in toolkits()):
+            return self.column(plain.name, driver)
+        named, unnamed = str(gpu), str(plain)
         return [
-            self._index(
-                replace(one, reasons=tuple(t.replace(str(gpu), str(plain)) for t in one.reasons))
-            )
-            for one in fits
+            self._index(replace(one, reasons=tuple(t.replace(named, unnamed) for t in one.reasons)))
+            for one in (judge(gpu.name, driver) for judge in self.judges)
         ]
-
-    def _fits(self, gpu: str | None, driver: str | None) -> list[Fit]:
-        if (gpu, driver) not in self.judged:
-            self.judged[gpu, driver] = [entry.fit(gpu, driver) for entry in self.entries]
-        return self.judged[gpu, driver]
 
     def _index(self, fit: Fit) -> int:
         return self.fits.setdefault(fit, len(self.fits))

@@ -32,7 +32,7 @@ function picked() {
 }
 
 function fitAt(column, index) {
-  const [runs, verdict, reasons] = answers.fits[column[index]];
+  const [runs, verdict, reasons] = answers.fits[column[answers.judges[index]]];
   return { runs, verdict, reasons: reasons.map((text) => answers.texts[text]) };
 }
 
