@@ -174,6 +174,9 @@ class Apptainer(Engine):
                 for name in image.names:
                     self._store.name(handle_of(image.id), name)
 
+    def publishes_ports(self) -> bool:
+        return False
+
     def capture(self, container: Container, timeout: float) -> Outcome:
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             code = None

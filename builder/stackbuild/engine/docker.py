@@ -312,6 +312,16 @@ class Docker(Engine):
                 with suppress(*FAILURES):
                     self._client.api.remove_container(name, v=True, force=True)
 
+    def run_options(self, container: Container) -> list[str]:
+        made, options = self._options(container), []
+        if "user" in made:
+            options += [f"--user={made['user']}", *(f"--group-add={n}" for n in made["group_add"])]
+        if container.gpus == ("all",):
+            options.append("--gpus=all")
+        elif container.gpus:  # the value is a line of CSV
+            options.append(f'--gpus="device={",".join(container.gpus)}"')
+        return options
+
     def _options(self, container: Container) -> dict[str, Any]:
         ports: dict[str, list[tuple[str, int]]] = {}
         for port in container.ports:

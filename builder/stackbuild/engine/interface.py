@@ -166,6 +166,15 @@ class Engine(ABC):
     def gpu_advice(self) -> str:
         """What to do when its containers can't get the GPUs, in whole sentences."""
 
+    def publishes_ports(self) -> bool:
+        """If not, a container that is run for the user shares this machine's network."""
+        return True
+
+    def run_options(self, container: Container) -> list[str] | None:
+        """The user, GPUs and limits as `docker run` takes them, for another program to start the
+        container with. None if the engine has no such command."""
+        return None
+
     def pull_advice(self, reference: str) -> str:
         """How the user gets an image of someone else's into this engine."""
         return f"Fetch it first: `{self.command} pull {reference}`."

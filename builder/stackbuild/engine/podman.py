@@ -283,13 +283,7 @@ class Podman(Engine):
     def _created(self, container: Container, *options: str) -> Iterator[str]:
         name = leftovers.container_name(is_users="--interactive" in options)
         command = ["create", f"--name={name}", f"--label={OWNER_LABEL}={name}", *options]
-        command += [
-            "--pull=never",
-            *self._limits(),
-            *self._options(container),
-            "--",
-            container.image,
-        ]
+        command += ["--pull=never", *self._options(container), "--", container.image]
         lines = (f"{key}={value}\n" for key, value in container.environment().items())
         try:
             # Values go through a file, since a command line is open to every user of the machine.
@@ -303,11 +297,8 @@ class Podman(Engine):
         finally:
             self._run("rm", "--force", "--volumes", "--time=0", name)
 
-    def _options(self, container: Container) -> list[str]:
-        options = [f"--entrypoint={json.dumps(container.command[:1])}"]
-        options += [f"--device=nvidia.com/gpu={gpu}" for gpu in container.gpus]
-        options += [f"--publish={port}" for port in container.ports]
-        options += [mount.as_option() for mount in container.mounts]
+    def run_options(self, container: Container) -> list[str]:
+        options = [*self._limits(), *(f"--device=nvidia.com/gpu={gpu}" for gpu in container.gpus)]
         if container.gpus or container.mounts:  # else SELinux denies them, or relabels the files
             options.append("--security-opt=label=disable")
         if container.user:
@@ -316,6 +307,13 @@ class Podman(Engine):
                 options.append("--userns=keep-id")
             else:
                 options += [f"--group-add={group}" for group in container.groups]
+        return options
+
+    def _options(self, container: Container) -> list[str]:
+        options = [f"--entrypoint={json.dumps(container.command[:1])}"]
+        options += self.run_options(container)
+        options += [f"--publish={port}" for port in container.ports]
+        options += [mount.as_option() for mount in container.mounts]
         values = {
             "network": container.network,
             "workdir": container.workdir,

@@ -17,11 +17,13 @@ from typing import Literal, get_args
 from stackbuild.host.cache_migration import is_inherited
 
 Folder = Literal[
+    "agreements",
     "apptainer",
     "audits",
     "compiled",  # only in an inherited cache
     "contents-1",
     "contexts",
+    "devcontainers",
     "git",
     "homes",
     "indexes",
@@ -30,6 +32,7 @@ Folder = Literal[
     "logs",
     "manifests",
     "metadata-1",
+    "models",
     "podman",
     "pushes",
     "records",
