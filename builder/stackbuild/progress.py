@@ -17,6 +17,10 @@ class Reporter:
         """A notice that is about no stack in particular, and so need be shown only once."""
         self.notice(message)
 
+    def confirm(self, question: str) -> bool:
+        """Whether the user says yes. False where there is nobody to ask."""
+        return False
+
     def output(self, line: str) -> None:
         """One line of the engine's own output."""
 

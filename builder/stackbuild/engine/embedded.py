@@ -12,25 +12,19 @@ import shlex
 import shutil
 import signal
 import sys
-import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import rattler
 from filelock import FileLock
 
 from stackbuild.engine.interface import Container, EngineUnavailableError
 from stackbuild.engine.podman import Podman, present_limits
 from stackbuild.errors import HostError
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.fetch.tools import pinned
-from stackbuild.host.cache import sha256_of
-from stackbuild.host.coroutines import result_of
+from stackbuild.fetch.tools import install_tool, pins_hash
 from stackbuild.host.files import write_atomically
-from stackbuild.lock.model import Artifact
 
 if sys.platform != "win32":  # where `open` refuses
     import fcntl
@@ -93,8 +87,11 @@ class Embedded(Podman):
     def _temporary(self) -> Path:
         return Path(os.environ.get("TMPDIR") or self._storage.with_name("tmp"))
 
+    def publishes_ports(self) -> bool:
+        return os.access("/dev/net/tun", os.R_OK | os.W_OK)
+
     def attach(self, container: Container) -> int:
-        if container.network is None and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
+        if container.network is None and not self.publishes_ports():
             cause = "a network of the container's own needs access to /dev/net/tun"
             if container.ports:
                 fix = "Pass `--network host`, and have the program listen on 127.0.0.1."
@@ -258,57 +255,6 @@ def configure(root: Path, prefix: Path, runtime: Path) -> Path:
 
 def install(root: Path, fetcher: Fetcher) -> Path:
     """Returns its prefix, in `root`, which must be stackbuild's alone."""
-    packages = pinned("podman")
-    pins = hashlib.sha256("".join(package.sha256 for package in packages).encode()).hexdigest()
-    prefix = root / pins[:12]
-    if _is_whole(prefix, len(packages)):
-        return prefix
-    version = next(package.version for package in packages if package.name == "podman")
-    again = ", as the one there is damaged" if (prefix / "installed").exists() else ""
-    fetcher.reporter.notice(f"Installing Podman {version} from conda-forge into {root}{again}.")
-    fetcher.fetch_all(packages)
-    shutil.rmtree(prefix, ignore_errors=True)
-    _link(packages, prefix, fetcher)
-    (prefix / "installed").touch()
+    prefix = root / pins_hash("podman")
+    install_tool("podman", "Podman", prefix, fetcher)
     return prefix
-
-
-def _link(packages: Sequence[Artifact], prefix: Path, fetcher: Fetcher) -> None:
-    root = prefix.parent
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
-        records = []
-        for package in packages:
-            path = Path(scratch, package.file_name)
-            shutil.copyfile(fetcher.fetch(package), path)
-            record = rattler.PackageRecord(
-                package.name, package.version, rattler.BuildString("0"), 0, "linux-64"
-            )
-            records.append(rattler.RepoDataRecord(record, path.name, path.as_uri(), root.as_uri()))
-        result_of(
-            rattler.install(
-                records, prefix, Path(scratch), execute_link_scripts=False, show_progress=False
-            )
-        )
-
-
-def _is_whole(prefix: Path, packages: int) -> bool:
-    """By conda's own records of what it installed."""
-    try:
-        installed = (prefix / "installed").stat().st_mtime_ns
-        records = [json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")]
-        files = (file for record in records for file in record["paths_data"]["paths"])
-        return len(records) == packages and all(
-            _is_as_recorded(os.path.join(prefix, file["_path"]), file, installed) for file in files
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
-
-
-def _is_as_recorded(path: str, file: dict[str, Any], installed: int) -> bool:
-    """Hashing all would slow every command, so only what was written later is hashed."""
-    status = os.lstat(path)
-    if file["path_type"] != "hardlink":
-        return True
-    if status.st_mtime_ns <= installed and status.st_size == file["size_in_bytes"]:
-        return True
-    return bool(sha256_of(Path(path)) == file.get("sha256_in_prefix", file["sha256"]))

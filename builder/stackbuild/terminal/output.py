@@ -101,6 +101,12 @@ class Console(api.Reporter):
         if message not in self._noted:
             self.notice(message)
 
+    def confirm(self, question: str) -> bool:
+        if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            return False
+        print(api.redact(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
     def output(self, line: str) -> None:
         if self._verbose:
             say(line)
