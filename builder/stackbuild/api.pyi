@@ -13,6 +13,7 @@ from stackbuild.check.question import Libraries as Libraries
 from stackbuild.check.question import Problem as Problem
 from stackbuild.check.question import Question as Question
 from stackbuild.check.suggestions import Fix as Fix
+from stackbuild.commands.add import add as add
 from stackbuild.commands.audit import audit as audit
 from stackbuild.commands.base import BaseResult as BaseResult
 from stackbuild.commands.base import base as base
@@ -35,7 +36,6 @@ from stackbuild.commands.list import Listed as Listed
 from stackbuild.commands.list import host_verdicts as host_verdicts
 from stackbuild.commands.list import list_published as list_published
 from stackbuild.commands.list import list_stacks as list_stacks
-from stackbuild.commands.lock import LockResult as LockResult
 from stackbuild.commands.lock import lock as lock
 from stackbuild.commands.matrix import MatrixJob as MatrixJob
 from stackbuild.commands.matrix import level_for_push as level_for_push
@@ -50,6 +50,7 @@ from stackbuild.commands.prune import prune as prune
 from stackbuild.commands.pull import PullResult as PullResult
 from stackbuild.commands.pull import pull as pull
 from stackbuild.commands.push import push as push
+from stackbuild.commands.remove import remove as remove
 from stackbuild.commands.render import render as render
 from stackbuild.commands.report import report as report
 from stackbuild.commands.run import run as run
@@ -92,5 +93,6 @@ from stackbuild.probe.result import Versions as Versions
 from stackbuild.progress import Reporter as Reporter
 from stackbuild.publish.published import Published as Published
 from stackbuild.publish.upload import PushResult as PushResult
+from stackbuild.resolve.locking import LockResult as LockResult
 from stackbuild.stack.catalogue import stack_names as stack_names
 from stackbuild.stack.selection import find_stacks as find_stacks

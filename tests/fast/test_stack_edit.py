@@ -47,25 +47,69 @@ def test_a_second_edit_replaces_the_reason_and_the_mark_of_the_first():
 def test_an_item_follows_the_last_and_a_key_comes_before_the_closing_comments():
     edited = text(STACK).append(("pip",), "six").append(("apt",), "libgl1", "For cv2.")
     assert '"timm==0.3.2"\n    - six\n\nprobe' in edited.content.decode()
-    assert edited.content.endswith(b"apt:\n  # fix: For cv2.\n  - libgl1\n# The end.\n")
+    assert edited.content.endswith(b"apt:\n    # fix: For cv2.\n    - libgl1\n# The end.\n")
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("pip: [a, 'b[c]']  # two", "pip:  # two\n  - a\n  - 'b[c]'\n  - z\n"),
-        ("pip: [\n a,  # one\n b  # two\n]", "pip:\n  # one\n  # two\n  - a\n  - b\n  - z\n"),
-        ("pip: ['a #1']", "pip:\n  - 'a #1'\n  - z\n"),
-        ("pip: a", "pip:\n  - a\n  - z\n"),
-        ("pip: []", "pip:\n  - z\n"),
-        ("PIP:  # none\ncuda: 10.0", "PIP:  # none\n  - z\ncuda: 10.0\n"),
-        ("pip:\n- a", "pip:\n- a\n- z\n"),
+        ("pip: [a, 'b[c]']  # two", "pip: [a, 'b[c]', 'z']  # two"),
+        ("pip:     [ a ]\n", "pip:     [ a, z ]\n"),
+        ("pip: [\n a,  # one\n b  # two\n]", "pip: [\n a,  # one\n b,  # two\n z\n]"),
+        ("pip: [\n  a,\n]\n", "pip: [\n  a,\n  z,\n]\n"),
+        ("pip: [a,\n      b]\n", "pip: [a,\n      b,\n      z]\n"),
+        ("pip: ['a #1']", "pip: ['a #1', 'z']"),
+        ("pip:\n- a", "pip:\n- a\n- z"),
         ("---\npip:\n- a\n...\n", "---\npip:\n- a\n- z\n...\n"),
-        ('{"pip": ["a"]}', '\n"pip":\n  - "a"\n  - z\n'),
+        ('{"pip": ["a"]}', '{"pip": ["a", "z"]}'),
+        ("apt:\n- git\n", "apt:\n- git\npip:\n- z\n"),
+        ("probe:\n  checks: |\n    pass", "probe:\n  checks: |\n    pass\npip:\n  - z"),
     ],
 )
-def test_every_spelling_of_a_list_takes_an_item(before, after):
+def test_every_spelling_of_a_list_takes_an_item_and_gives_it_back(before, after):
+    edited = text(before).append(("pip",), "z")
+    assert edited.content.decode() == after
+    assert edited.remove(("pip", len(edited.items(("pip",))) - 1)).content.decode() == before
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("pip: a\n", "pip:\n  - a\n  - z\n"),
+        ("pip: []\n", "pip: [z]\n"),
+        ("PIP:  # none\ncuda: 10.0", "PIP:  # none\n  - z\ncuda: 10.0"),
+    ],
+)
+def test_what_is_no_list_yet_becomes_one(before, after):
     assert text(before).append(("pip",), "z").content.decode() == after
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("pip: [a, 'b[c]']  # two\n", "pip:  # two\n  - a\n  - 'b[c]'\n"),
+        ("pip: [\n a,  # one\n b  # two\n]\n", "pip:\n  # one\n  # two\n  - a\n  - b\n"),
+        ('{"pip": ["a"]}\n', '\n"pip":\n  - "a"\n'),
+    ],
+)
+def test_brackets_give_way_to_an_item_with_a_reason(before, after):
+    edited = text(before).append(("pip",), "z", "Why.")
+    assert edited.content.decode() == after + "  # fix: Why.\n  - z\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("pip: [z, a]", "pip: [a]"),
+        ("pip: [a, z, b]  # all", "pip: [a, b]  # all"),
+        ("pip: [\n  z,\n  a,\n]", "pip: [\n  a,\n]"),
+        ("pip: [\n  z,  # mine\n  a\n]", "pip: [\n  # mine\n  a\n]"),
+        ("pip: [a, z,\n  b]", "pip: [a,\n  b]"),
+    ],
+)
+def test_an_item_leaves_its_brackets_with_one_comma(before, after):
+    place = ("pip", text(before).items(("pip",)).index("z"))
+    assert text(before).remove(place).content.decode() == after
 
 
 @pytest.mark.parametrize("code", ["code: ../x  # here", "code: {path: ../x}  # here"])
@@ -88,6 +132,11 @@ def test_the_encoding_and_the_line_endings_stay(encoding, ending):
 
     before = "# caf\xe9  \ncuda:10.0\npip:\n  - a\n"
     assert text(saved(before)).append(("pip",), "b").content == saved(before + "  - b\n")
+
+
+def test_the_line_that_changes_keeps_a_comment_in_a_code_page():
+    edited = text(b"pip: [a]  # caf\xe9\r\ncuda: 9\n").append(("pip",), "b")
+    assert edited.content == b"pip: [a, b]  # caf\xe9\r\ncuda: 9\n"
 
 
 def test_a_strangers_words_stay_a_comment_and_a_value():
@@ -117,3 +166,71 @@ def test_any_run_of_edits_gives_what_the_same_run_gives_a_list(seed):
             del items[at]
         assert stack.items(("pip",)) == items
     assert stack.get(("cuda",)) == "9" and b"# kept" in stack.content
+
+
+ITEMS = ["six", "numpy>=1.20,<2", "gym[atari]", 'a; os_name == "posix"', "b @ https://h/b.whl#x"]
+SAVERS = [
+    lambda lines: lines.encode(),
+    lambda lines: lines.encode("utf-8-sig"),
+    lambda lines: lines.encode("cp1252"),
+    lambda lines: lines.encode("utf-16"),
+    lambda lines: f"\ufeff{lines}".encode("utf-16-be"),
+]
+
+
+def random_list(chance, items, comment):
+    written = [
+        chance.choice(["'{}'", "{}" if one == "six" else "'{}'"]).format(one) for one in items
+    ]
+    indent, layout = " " * chance.randint(1, 6), chance.choice(["block", "line", "lines"])
+    if layout == "block":
+        indent = chance.choice(["", indent])
+        return f"pip:{comment()}\n" + "".join(f"{indent}- {one}{comment()}\n" for one in written)
+    commas = [","] * (len(items) - 1) + [chance.choice(["", ","])]
+    cells = [one + comma for one, comma in zip(written, commas, strict=True)]
+    if layout == "line":
+        return f"pip:{indent}[{' '.join(cells)}]{comment()}\n"
+    rows = "".join(f"{indent}{cell}{comment()}\n" for cell in cells)
+    return f"pip: [{comment()}\n{rows}]{comment()}\n"
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_edits_of_a_file_as_anyone_saves_it_change_only_their_list(seed):
+    chance, comments = random.Random(seed), []
+
+    def comment():
+        if chance.random() < 0.6:
+            return ""
+        comments.append(f"# caf\xe9 {len(comments)}, [it's] mine")
+        return f"  {comments[-1]}"
+
+    items = chance.choices(ITEMS, k=chance.randint(1, 4))
+    head = chance.choice(["", "---\n", "# Top. \n\n"]) + "Framework:   torch \n"
+    tail = "cuda:10.0\nprobe:\n  checks:\n    - |\n      pass  # no\n\n      pass\n"
+    save, ending = chance.choice(SAVERS), chance.choice(["\n", "\r\n", "\r"])
+    whole = head + random_list(chance, items, comment) + tail[: chance.choice([None, -1])]
+    stack = first = text(save(whole.replace("\n", ending)))
+
+    assert stack.append(("pip",), "z").remove(("pip", len(items))) == first
+    for _ in range(6):
+        at, item = chance.randrange(len(items) + 1), chance.choice(ITEMS)
+        if at == len(items):
+            stack = stack.append(("pip",), item)
+            items.append(item)
+        elif len(items) == 1 or chance.random() < 0.4:
+            stack, items[at] = stack.set(("pip", at), item), item
+        else:
+            stack = stack.remove(("pip", at))
+            del items[at]
+        assert stack.document.values == first.document.values | {"pip": items}
+
+    def saved(lines):
+        return save(lines.replace("\n", ending))[len(save("")) :]
+
+    assert stack.content.startswith(save("") + saved(head))
+    assert stack.content.endswith(saved(whole[whole.index("cuda:") :]))
+    assert [one for one in comments if saved(one + "\n") not in stack.content] == []
+    assert ("pip:" in whole.replace(" ", "").replace("pip:[", "")) == (
+        saved("- ")
+        in stack.content.partition(saved("cuda:"))[0].removeprefix(save("") + saved(head))
+    ), "brackets stay brackets, and dashes stay dashes"

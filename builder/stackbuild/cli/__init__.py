@@ -24,6 +24,8 @@ COMMANDS = {
     "list": ("list", "list_stacks"),
     "check": ("check", "check"),
     "new": ("new", "new"),
+    "add": ("add", "add"),
+    "remove": ("remove", "remove"),
     "lock": ("lock", "lock"),
     "why": ("why", "why"),
     "render": ("render", "render"),

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +11,12 @@ from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host.cache import Cache
 from stackbuild.lock import staleness
 from stackbuild.lock.model import Lock, read_lock
-from stackbuild.lock.packages import Change, absence, changes, describe, hold, named, packages
+from stackbuild.lock.packages import absence, changes, hold, named, packages
 from stackbuild.lock.staleness import current_lock, incomplete, lock_advice, unasked
 from stackbuild.plan import migrated
 from stackbuild.progress import SILENT, Reporter
 from stackbuild.resolve.locking import (
+    LockResult,
     begin_locking,
     really_added,
     really_lost,
@@ -26,25 +26,6 @@ from stackbuild.resolve.locking import (
 )
 from stackbuild.settings import load_settings
 from stackbuild.stack.load import StackFile, load
-
-
-@dataclass(frozen=True)
-class LockResult:
-    """A stack's lock file, whether this call changed it, and the packages that it added, removed
-    and moved."""
-
-    stack: str
-    path: Path
-    changed: bool
-    changes: tuple[Change, ...] = ()
-
-    def lines(self) -> list[str]:
-        """The changes as the command line prints them."""
-        return describe(self.changes)
-
-    def as_json(self) -> dict[str, object]:
-        found = [change.as_json() for change in self.changes]
-        return {"stack": self.stack, "path": self.path, "changed": self.changed, "changes": found}
 
 
 def lock(

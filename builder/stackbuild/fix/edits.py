@@ -1,6 +1,5 @@
 """A stack with edits that are not written yet, and which of its versions are the user's own."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,13 +7,13 @@ from typing import Literal, Self
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from stackbuild.fix.problems import Broken, Problem
 from stackbuild.image.outcome import AppliedFix
 from stackbuild.stack.document import Place
 from stackbuild.stack.edit import StackText
 from stackbuild.stack.load import StackFile, load_at
+from stackbuild.stack.model import package_name
 
 Version = Literal["framework", "python", "cuda", "cudnn"]
 
@@ -72,7 +71,7 @@ class EditedStack:
             return f"code: {edit.key} {edit.value}"
         before = getattr(self.original.stack, edit.key)
         if edit.name:
-            before = next((item for item in before if _name_of(item) == edit.name), None)
+            before = next((item for item in before if package_name(item) == edit.name), None)
         if edit.value is None:
             return f"{edit.key}: remove {before}"
         return (
@@ -88,7 +87,7 @@ class EditedStack:
 
     def asked(self, package: str) -> Requirement | None:
         """What the user asks of a package, less a version that stackbuild chose."""
-        lines = [item for item in self.original.stack.pip if _name_of(item) == package]
+        lines = [item for item in self.original.stack.pip if package_name(item) == package]
         if not lines:
             return None
         requirement, place = Requirement(lines[0]), _place_of(self.original_text, "pip", package)
@@ -124,9 +123,5 @@ def _applied(text: StackText, edit: Edit) -> StackText:
 
 
 def _place_of(text: StackText, key: str, name: str) -> Place | None:
-    names = [_name_of(item) for item in text.items((key,))]
+    names = [package_name(item.strip()) for item in text.items((key,))]
     return (key, names.index(name)) if name in names else None
-
-
-def _name_of(item: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.+-]", item.strip())[0])

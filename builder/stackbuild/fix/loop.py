@@ -13,7 +13,6 @@ from stackbuild.fix.edits import Edit, EditedStack
 from stackbuild.fix.options import locked_versions
 from stackbuild.fix.planner import Planner, Stuck, as_pattern
 from stackbuild.fix.problems import Absent, Problem, Unbuilt, problems_of
-from stackbuild.host.files import Output
 from stackbuild.image.outcome import AppliedFix, Built
 from stackbuild.image.runner import StepError
 from stackbuild.image.validate import failed_probe
@@ -22,7 +21,8 @@ from stackbuild.lock.packages import framework_names
 from stackbuild.lock.staleness import is_current
 from stackbuild.probe.result import ProbeError, ProbeResult
 from stackbuild.progress import Reporter
-from stackbuild.resolve.locking import begin_locking, resolve_lock, save_lock
+from stackbuild.resolve.editing import save_edited, stack_output
+from stackbuild.resolve.locking import begin_locking, resolve_lock
 from stackbuild.resolve.pypi.conflicts import ConflictError
 from stackbuild.stack.edit import StackText
 from stackbuild.stack.load import StackFile
@@ -68,7 +68,8 @@ def mend(
     rounds = _Rounds(draft, Planner(fetcher, resolve), engine, build, reporter)
     try:
         built, lock = rounds.until_it_passes()
-        _write(rounds.draft, lock, earlier, fetcher)
+        locks = [(rounds.draft.file, lock)] if lock != earlier else []
+        save_edited(draft.original_text, rounds.draft.text, locks, reporter)
     except StackbuildError as error:
         error.fix = "\n".join(filter(None, (error.fix, _untouched(rounds.draft))))
         raise
@@ -160,7 +161,7 @@ class _Rounds:
         return problems
 
     def _plan(self, problems: list[Problem]) -> None:
-        _output(self.draft).check()
+        stack_output(self.draft.original_text).check()
         self.reporter.step("Looking for what would mend this:")
         for problem in problems:
             self.reporter.step(f"  {problem}")
@@ -197,30 +198,6 @@ def _unbuilt(error: StepError, lock: Lock) -> list[Problem]:
     sdist = max(places, key=places.__getitem__)
     cause = re.sub(r"^the build failed:\s*", "", error.message).partition("\n")[0]
     return [Unbuilt(sdist.name, sdist.version, cause)]
-
-
-def _output(draft: EditedStack) -> Output:
-    text = draft.original_text
-    return Output(
-        text.path.resolve(),
-        is_ours=lambda path: path.read_bytes() == text.content,
-        refusal="was edited during the build",
-        fix="Nothing was written. Run --fix again.",
-    )
-
-
-def _write(draft: EditedStack, lock: Lock, earlier: Lock | None, fetcher: Fetcher) -> None:
-    """Both files, or neither."""
-    output = _output(draft)
-    try:
-        if draft.edits:
-            output.write(draft.text.content)
-        if lock != earlier:
-            save_lock(draft.file, lock, fetcher.reporter)
-    except BaseException:
-        if draft.edits and output.path.read_bytes() == draft.text.content:
-            Output(output.path, force=True).write(draft.original_text.content)
-        raise
 
 
 def _untouched(draft: EditedStack) -> str:

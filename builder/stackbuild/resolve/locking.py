@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,7 +15,7 @@ from stackbuild.host.files import Output
 from stackbuild.lock import staleness
 from stackbuild.lock.downloads import Download, unnamed_downloads
 from stackbuild.lock.model import FOREIGN, FOREIGN_FIX, Lock, Manager, Reason, is_lock
-from stackbuild.lock.packages import BY_WHEEL, changes, describe, packages
+from stackbuild.lock.packages import BY_WHEEL, Change, changes, describe, packages
 from stackbuild.lock.staleness import current_lock, lock_advice
 from stackbuild.plan import planned
 from stackbuild.progress import Reporter
@@ -23,6 +24,25 @@ from stackbuild.resolve.previous import Previous
 from stackbuild.resolve.pypi.conflicts import ConflictError
 from stackbuild.stack.document import read_document
 from stackbuild.stack.load import StackFile
+
+
+@dataclass(frozen=True)
+class LockResult:
+    """A stack's lock file, whether this call changed it, and the packages that it added, removed
+    and moved."""
+
+    stack: str
+    path: Path
+    changed: bool
+    changes: tuple[Change, ...] = ()
+
+    def lines(self) -> list[str]:
+        """The changes as the command line prints them."""
+        return describe(self.changes)
+
+    def as_json(self) -> dict[str, object]:
+        found = [change.as_json() for change in self.changes]
+        return {"stack": self.stack, "path": self.path, "changed": self.changed, "changes": found}
 
 
 def lock_to_fetch(file: StackFile, fetcher: Fetcher, engine: Callable[[], Engine]) -> Lock:

@@ -5,11 +5,13 @@ and every other line keeps its bytes. A round-trip library would not do: it resp
 and refuses what `document` forgives.
 """
 
+import codecs
 import copy
 import difflib
+import json
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,12 +22,15 @@ import yaml
 from stackbuild.errors import InputError
 from stackbuild.host.text import encoding_of
 from stackbuild.stack.document import Document, Place, parse_document, yaml_lines
-from stackbuild.stack.write import is_guess, printable, value_text
+from stackbuild.stack.write import Guess, is_guess, printable, value_text
 
 _WIDTH = 100
 _REASON, _REASON_GOES_ON = "# fix: ", "#      "
 _EARLIER_REASON = re.compile(rf"^ *{_REASON}.*\n(?: *{_REASON_GOES_ON}.*\n)*\Z", re.MULTILINE)
 _GUESS_MARK = re.compile(r"\s+# guess: \S+$")
+# The parts of a line that the reader mends or can't decode, and that an edit leaves alone.
+_KEY_AND_GAP = re.compile(r"^\s*[\w-]+\s*[:\uff1a]\s*(?=\S)")
+_COMMENT = re.compile(r"(?<!\S)#.*")
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,8 @@ class StackText:
     """One stack file's bytes. A `reason` becomes a comment above the line that it explains.
 
     A place is a path of keys and indexes, such as `("pip", 2)`. Each edit is read back, and raises
-    InputError unless it has changed that value and no other."""
+    InputError unless it has changed that value and no other. A list in brackets stays so, unless
+    an item is to get a comment."""
 
     path: Path
     content: bytes
@@ -67,6 +73,11 @@ class StackText:
         def change(holder: Any) -> None:
             holder[place[-1]] = value
 
+        if self._is_in_brackets(place[:-1]) and not (reason or isinstance(value, Guess)):
+            node = self._node(place)
+            start, end = node.start_mark.index, node.end_mark.index
+            edited = self._text[:start] + _quoted_like(node, value) + self._text[end:]
+            return self._checked(edited, place[:-1], change)
         this = self._as_block(place[:-1], list if isinstance(place[-1], int) else dict)
         if place not in this.document.lines:
             line = f"{place[-1]}: {value_text(value)}"
@@ -82,18 +93,27 @@ class StackText:
 
     def append(self, place: Place, item: str, reason: str = "") -> Self:
         """Adds an item to a list, and the list if there is none."""
-        this = self._as_block(place, list)
-        edited = this._appended(place, f"- {value_text(item)}", reason)
+        if self._is_in_brackets(place) and not (reason or isinstance(item, Guess)):
+            this, edited = self, self._added_in_brackets(self._node(place), item)
+        else:
+            this = self._as_block(place, list)
+            edited = this._appended(place, f"- {value_text(item)}", reason)
         return this._checked(edited, place, lambda holder: holder.append(item), list)
 
     def remove(self, place: Place, reason: str = "") -> Self:
-        """A list goes with its last item, since an empty key would cancel the parent's list."""
-        if isinstance(place[-1], int) and len(self.items(place[:-1])) == 1:
+        """A key goes with its last entry, since an empty one would cancel what the parent has."""
+        while len(place) > 1:
+            holder = self.get(place[:-1])
+            if not isinstance(holder, str) and len(holder) > 1:
+                break
             place = place[:-1]
+        if self._is_in_brackets(place[:-1]) and not reason:
+            edited = self._removed_from_brackets(self._node(place[:-1]), int(place[-1]))
+            return self._checked(edited, place[:-1], lambda holder: holder.pop(place[-1]))
         this = self._as_block(place[:-1], list if isinstance(place[-1], int) else dict)
         text, node = this._text, this._node(place)
         start, end = this._entry_start(place), this._line_end(_end(node))
-        comments = [c for c in this._comments(start, end, [node]) if not _GUESS_MARK.match(f" {c}")]
+        comments = [c for c in this._comments(start, end) if not _GUESS_MARK.match(f" {c}")]
         kept = "".join(f"{this._indent(start)}{comment}\n" for comment in comments)
         edited = this._above(start, reason) + kept + text[end + 1 :]
         return this._checked(edited, place[:-1], lambda holder: holder.pop(place[-1]))
@@ -115,6 +135,21 @@ class StackText:
         return "\n".join(yaml_lines(self.content, self.path)).removesuffix("\n") + "\n"
 
     @cached_property
+    def _values(self) -> dict[str, Any]:
+        """As if the file ended in a line break, which a closing `|` block would take as its own."""
+        return parse_document(self._text.encode(), self.path).values
+
+    @cached_property
+    def _punctuation(self) -> str:
+        """The text with its values blanked out, so that a `#` or a `,` within one is not found."""
+        text = list(self._text)
+        for token in yaml.scan(self._text, yaml.BaseLoader):
+            if isinstance(token, yaml.ScalarToken):
+                start, end = token.start_mark.index, token.end_mark.index
+                text[start:end] = re.sub(".", "_", self._text[start:end])
+        return "".join(text)
+
+    @cached_property
     def _root(self) -> yaml.Node:
         return next(root for root in yaml.compose_all(self._text, yaml.BaseLoader) if root.value)
 
@@ -131,6 +166,56 @@ class StackText:
 
     def _node(self, place: Place) -> yaml.Node:
         return self._pair(place)[1]
+
+    def _is_in_brackets(self, place: Place) -> bool:
+        node = self._node(place) if place in self.document.lines else None
+        return isinstance(node, yaml.SequenceNode) and bool(node.flow_style)
+
+    def _added_in_brackets(self, node: yaml.Node, item: str) -> str:
+        """On a line of its own, if the last item has one."""
+        text = self._text
+        if not node.value:
+            start = text.index("[", node.start_mark.index) + 1
+            return text[:start] + _quoted_like(node, item) + text[start:]
+        last = node.value[-1]
+        item, end = _quoted_like(last, item), last.end_mark.index
+        lead = text[self._line_start(last.start_mark.index) : last.start_mark.index]
+        line_end = self._line_end(end)
+        if lead.strip():
+            return f"{text[:end]}, {item}{text[end:]}"
+        if node.end_mark.index <= line_end:
+            return f"{text[:end]},\n{lead}{item}{text[end:]}"
+        if self._comma_after(last, node) is not None:
+            return f"{text[:line_end]}\n{lead}{item},{text[line_end:]}"
+        return f"{text[:end]},{text[end:line_end]}\n{lead}{item}{text[line_end:]}"
+
+    def _removed_from_brackets(self, node: yaml.Node, number: int) -> str:
+        """Without the item and one comma. A line that this leaves blank goes too."""
+        text, item = self._text, node.value[number]
+        start, end = item.start_mark.index, item.end_mark.index
+        before = node.value[number - 1]
+        comma = self._comma_after(item, node)
+        is_last = item is node.value[-1]
+        if is_last and re.fullmatch(r"\s*,\s*", text[before.end_mark.index : start]):
+            return text[: before.end_mark.index] + text[end:]
+        if comma is None:
+            comma = self._comma_after(before, node)
+        assert comma is not None
+        if comma < start:
+            text, start, end = text[:comma] + text[comma + 1 :], start - 1, end - 1
+        else:
+            text = text[:comma] + text[comma + 1 :]
+        head, tail = text[:start], text[end:].lstrip(" ")
+        if tail.startswith("\n"):
+            head = head.rstrip(" ").removesuffix("\n")
+        elif tail.startswith("#") and head.endswith(("[", ",")):
+            head += " "
+        return head + tail
+
+    def _comma_after(self, item: yaml.Node, holder: yaml.Node) -> int | None:
+        gap = re.compile(r"(?:\s|#.*\n)*,")
+        found = gap.match(self._text, item.end_mark.index, holder.end_mark.index)
+        return found.end() - 1 if found else None
 
     def _as_block(self, place: Place, kind: type) -> Self:
         """With a key for this list or mapping, and a line for each of its entries."""
@@ -149,7 +234,7 @@ class StackText:
         start = text.index(":", key.end_mark.index) + 1 if place else node.start_mark.index
         end = this._line_end(node.end_mark.index)
         indent = f"{this._indent(this._entry_start(place))}  " if place else ""
-        comments = this._comments(start, end, [part for pair in entries for part in pair])
+        comments = this._comments(start, end)
         lines = [f"  {comments.pop()}" if len(comments) == 1 else ""]
         lines += (indent + comment for comment in comments)
         dash = "- " if kind is list else ""
@@ -165,22 +250,25 @@ class StackText:
         if self.get(place):
             indent = self._indent(self._line_start(_entries(node)[0].start_mark.index))
         else:
-            indent = self._indent(self._line_start(key.start_mark.index)) + "  "
+            step = self._list_indent() if line.startswith("- ") else "  "
+            indent = self._indent(self._line_start(key.start_mark.index)) + step
         end = self._line_end(_end(node)) + 1
         return f"{self._text[:end]}{_comment(reason, indent)}{indent}{line}\n{self._text[end:]}"
+
+    def _list_indent(self) -> str:
+        """How far this file sets a dash in from its key."""
+        for key, node in self._root.value:
+            if isinstance(node, yaml.SequenceNode) and not node.flow_style:
+                line = self._line_start(node.value[0].start_mark.index)
+                return self._indent(line)[key.start_mark.column :]
+        return "  "
 
     def _above(self, start: int, reason: str) -> str:
         """The text before a line, with this reason in place of one that an earlier edit gave."""
         return _EARLIER_REASON.sub("", self._text[:start]) + _comment(reason, self._indent(start))
 
-    def _comments(self, start: int, end: int, nodes: list[yaml.Node]) -> list[str]:
-        """Those in a stretch of the text. A `#` within a value is none."""
-        text = list(self._text[start:end])
-        for node in nodes:
-            if isinstance(node, yaml.ScalarNode):
-                first, last = node.start_mark.index - start, node.end_mark.index - start
-                text[first:last] = " " * (last - first)
-        return re.findall(r"(?<!\S)#.*", "".join(text))
+    def _comments(self, start: int, end: int) -> list[str]:
+        return _COMMENT.findall(self._punctuation, start, end)
 
     def _entry_start(self, place: Place) -> int:
         return self._line_start(self._pair(place)[0].start_mark.index)
@@ -200,14 +288,14 @@ class StackText:
         self, text: str, place: Place, change: Callable[[Any], object], kind: type = dict
     ) -> Self:
         """`change` does to the values at `place` what `text` is meant to."""
-        expected = holder = copy.deepcopy(self.document.values)
+        expected = holder = copy.deepcopy(self._values)
         for number, step in enumerate(place, 1):
             holder[str(step)] = holder[str(step)] or (kind() if number == len(place) else {})
             holder = holder[str(step)]
         change(holder)
         try:
             edited = replace(self, content=self._encoded(text))
-            if edited.document.values == expected:
+            if edited._values == expected:
                 return edited
         except (InputError, UnicodeError):
             pass
@@ -218,14 +306,39 @@ class StackText:
     def _encoded(self, text: str) -> bytes:
         """In the file's encoding and line endings, with its own bytes for each unchanged line."""
         encoding = encoding_of(self.content)
-        parts = re.split(r"(\r*\n|\r)", self.content.decode(encoding, "surrogateescape"))
-        ending = parts[1] if len(parts) > 1 else "\n"
-        saved = [a + b for a, b in zip(parts[::2], [*parts[1::2], ending], strict=True)]
+        decoded = self.content.decode(encoding, "surrogateescape").replace("\x1a", "")
+        parts = re.split(r"(\r*\n|\r)", decoded)
+        usual = parts[1] if len(parts) > 1 else "\n"
+        saved, endings = parts[::2], [*parts[1::2], usual]
         old, new = self._text.split("\n")[:-1], text.split("\n")[:-1]
         lines: list[str] = []
         for tag, a, b, c, d in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
-            lines += saved[a:b] if tag == "equal" else (line + ending for line in new[c:d])
-        return "".join(lines).replace("\x1a", "").encode(encoding, "surrogateescape")
+            for offset, line in enumerate(new[c:d]):
+                kept = saved[a + offset] if tag == "equal" else _as_saved(line, old, saved)
+                lines += (kept, endings[a + offset] if a + offset < b else usual)
+        edited = "".join(lines[:-1] if saved[-1] else lines)
+        if self.content.startswith(codecs.BOM_UTF16_BE):  # which Python's utf-16 would turn round
+            return codecs.BOM_UTF16_BE + edited.encode("utf-16-be")
+        return edited.encode(encoding, "surrogateescape")
+
+
+def _as_saved(line: str, read: Sequence[str], saved: Sequence[str]) -> str:
+    """A new line, with the key and the comment that it has from old lines as the file had them."""
+    for part in (_KEY_AND_GAP, _COMMENT):
+        for as_read, as_saved in zip(read, saved, strict=False):
+            new, old, own = map(part.search, (line, as_read, as_saved))
+            if new and old and own and new[0] == old[0]:
+                line = line[: new.start()] + own[0] + line[new.end() :]
+                break
+    return line
+
+
+def _quoted_like(neighbour: yaml.Node, item: str) -> str:
+    """An item for a list in brackets, where a comma or a bracket needs quotes too."""
+    style = getattr(neighbour, "style", None)
+    if style == "'" and item.isascii() and item.isprintable() and "'" not in item:
+        return f"'{item}'"
+    return json.dumps(item) if style == '"' or re.search(r"[][{},?:#]", item) else value_text(item)
 
 
 def _listed(value: Any) -> list[Any]:
