@@ -50,6 +50,7 @@ def recipe(tmp_path):
         "CUDA_HOME": cuda,
         "CUDA_TOOLKIT_PATH": cuda,
         "SB_CUDA": "9.1",
+        "SB_NVCC": "9.1",
         "SB_CUDNN": "7.0.5",
         "CUDNN_INSTALL_PATH": cuda,
         "CUDNN_LIB_DIR": cuda / "lib64",
@@ -78,7 +79,7 @@ def variables(tmp_path):
     ("name", "changes", "cause"),
     [
         ("tensorflow", {"CUDA_TOOLKIT_PATH": "{}/none"}, "no nvcc in"),
-        ("tensorflow", {"SB_CUDA": "9.0"}, "holds CUDA 9.1"),
+        ("tensorflow", {"SB_NVCC": "9.0"}, "holds CUDA 9.1"),
         ("tensorflow", {"TF_CUDA_VERSION": "9"}, "TF_CUDA_VERSION"),
         ("tensorflow", {"CUDNN_INSTALL_PATH": "{}/none"}, "no libcudnn.so.7"),
         ("tensorflow", {"CUDNN_INSTALL_PATH": "{}/newer"}, "is of cuDNN 7.1"),
@@ -139,6 +140,7 @@ OURS = "-gencode|arch=compute_61,code=sm_61|-gencode|arch=compute_61,code=comput
     [
         (["-arch=sm_35", "-c", "a b.cu"], f"-c|a b.cu|{OURS}"),
         (["-gencode", "arch=compute_35,code=sm_35", "-DX=1", "--gpu-code=sm_30"], f"-DX=1|{OURS}"),
+        (["--threads", "4", "-t2", "--threads=0", "-c"], f"-c|{OURS}"),
         (["-ptx", "-arch", "sm_50"], "-ptx|-arch|sm_50|"),
         (["-gencode=arch=compute_90a,code=sm_90a"], "-gencode=arch=compute_90a,code=sm_90a|"),
     ],

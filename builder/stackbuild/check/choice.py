@@ -110,7 +110,7 @@ def choose(question: Question, as_of: datetime.date | None = None) -> Choice:
         rows = recipe_rows("cap", *release)
         caps += [Cap(row["value"], row["reason"]) for row in rows]
     base = default_base(build, given)
-    # conda-forge has nvcc from CUDA 12 on, and NVIDIA's images are gone before 11.
+    # Before CUDA 11 the packages base has no nvcc, and NVIDIA's images are gone.
     if (from_source or any(one.needs_nvcc for one in given.compiled)) and key(cuda) < (11,):
         base = "legacy"
     names = {*frameworks()[build.framework].aliases, *distributions(build.framework)}

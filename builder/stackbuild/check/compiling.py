@@ -1,16 +1,17 @@
 """Judging what is compiled from source, where no wheel fixes the CUDA or the architectures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from stackbuild.check.defaults import default_base
 from stackbuild.check.question import Given, Problem
 from stackbuild.check.rules import cuda_of
 from stackbuild.facts.builds import Build
-from stackbuild.facts.cuda import packaged_cudnn, toolkit
+from stackbuild.facts.cuda import nvcc_for, packaged_cudnn, toolkit
 from stackbuild.facts.gpus import generations, support
 from stackbuild.facts.names import parse_gpu
 from stackbuild.facts.recipes import recipe_rows, recipe_spans, recipe_values
-from stackbuild.facts.versions import agree, key, major, minor, within
+from stackbuild.facts.versions import agree, at_least, key, major, minor, within
 from stackbuild.host.text import joined
 
 
@@ -67,25 +68,57 @@ def architectures(build: Build, given: Given, cuda: str) -> tuple[str, ...]:
 def source_problems(build: Build, given: Given) -> Iterator[tuple[Problem, str]]:
     """Each with its remedy."""
     cuda = cuda_of(build, given)
-    kit = toolkit(cuda)
     for package in given.compiled:
+        # Before CUDA 11, what needs nvcc makes `legacy` the default.
+        base = given.base or ("legacy" if key(cuda) < (11,) else default_base(build, given))
+        nvcc = nvcc_for(cuda, base)
+        kit = toolkit(nvcc or cuda)
         newest = kit.max_gcc if kit and package.needs_nvcc else ""
         if package.gcc and newest and not within(package.gcc, f"-{newest}"):
-            message = f"nvcc {minor(cuda)} takes gcc {newest} or older, not {package.gcc}"
+            message = f"nvcc {nvcc or minor(cuda)} takes gcc {newest} or older, not {package.gcc}"
             yield Problem("source", message), f"Leave `gcc` out of the tools of {package.name}."
-        if package.needs_nvcc and given.base == "packages" and key(cuda) < (12,):
-            message = f"{package.name} needs nvcc {minor(cuda)}, and conda-forge's starts at 12"
-            other = "legacy" if key(cuda) < (11,) else "nvidia"
-            yield Problem("source", message), f"Use `base: {other}`."
+        if package.needs_nvcc and not nvcc:
+            message = f"{package.name} needs nvcc {minor(cuda)}, and this base's starts at CUDA 11"
+            yield Problem("source", message), "Use `base: legacy`."
+        elif package.is_framework and nvcc != minor(cuda):
+            message = f"{package.name} needs nvcc {minor(cuda)}, and this base has only {nvcc}"
+            yield Problem("source", message), f"Use `cuda: {nvcc}`, or `base: nvidia`."
         if package.is_framework:
             yield from _framework_problems(build, package.bazel, package.network)
         elif package.needs_nvcc:
-            targets = architectures(build, given, cuda)
+            targets = package.architectures or architectures(build, given, cuda)
+            are_known = package.gpus or package.architectures
             for gpu in given.gpus:
-                if package.gpus and support(targets, targets[-1:], gpu.capability) == "no":
+                if are_known and support(targets, targets[-1:], gpu.capability) == "no":
                     built = joined(list(targets), "and")
                     message = f"{package.name} is compiled for {built}, and does not run on {gpu}"
                     yield Problem("gpu", message), f"Add {gpu.name} to the stack's `gpus`."
+            yield from nvcc_driver_problems(package.name, targets, targets[-1:], nvcc, given)
+
+
+def nvcc_driver_problems(
+    package: str, sass: Sequence[str], ptx: Sequence[str], nvcc: str | None, given: Given
+) -> Iterator[tuple[Problem, str]]:
+    """A package's nvcc may be newer than the stack's CUDA. Its kernels run on any driver of their
+    major's minor-version compatibility, but its PTX only from the driver that came with it."""
+    kit, driver = toolkit(nvcc) if nvcc else None, given.driver
+    if not (kit and driver):
+        return
+    first = toolkit(f"{major(kit.version)}.0") if kit.compat_driver else kit
+    if first and not at_least(driver, first.driver_floor):
+        return  # the stack's CUDA rules this driver out already
+    if not at_least(driver, kit.driver_floor):
+        message = f"{package} is compiled by nvcc {nvcc}, which needs driver {kit.driver_floor}"
+        yield Problem("source", f"{message} or newer, not {driver}"), "Use a newer driver."
+    elif kit.min_driver and not at_least(driver, kit.min_driver):
+        for gpu in given.gpus:
+            if support(sass, ptx, gpu.capability) == "jit":
+                message = (
+                    f"{package} reaches {gpu} only through the PTX of nvcc {nvcc}, which driver "
+                    f"{driver} can't compile: that takes {kit.min_driver} or newer"
+                )
+                remedy = f"Use a newer driver, or add {gpu.name} to the stack's `gpus`."
+                yield Problem("source", message), remedy
 
 
 def source_doubts(official: Build, build: Build) -> list[str]:

@@ -13,7 +13,7 @@ from functools import cache, lru_cache, partial
 from typing import Literal
 
 from stackbuild.check.candidates import candidates
-from stackbuild.check.compiling import architectures
+from stackbuild.check.compiling import architectures, nvcc_driver_problems
 from stackbuild.check.judgement import Judgement, all_doubts, judge
 from stackbuild.check.kernels import gpu_support
 from stackbuild.check.libraries import cudnn_predates, takes_cuda
@@ -22,6 +22,7 @@ from stackbuild.check.rules import cuda_of, machine_problems
 from stackbuild.check.verdict import notes, stack_problems
 from stackbuild.errors import InputError
 from stackbuild.facts.builds import Build, builds
+from stackbuild.facts.cuda import nvcc_for
 from stackbuild.facts.frameworks import frameworks
 from stackbuild.facts.gpus import Support, as_on_linux, support
 from stackbuild.facts.names import FrameworkRequest, parse_gpu
@@ -143,8 +144,9 @@ def _fit(judgement: Judgement, given: Given, packages: tuple[Kernels, ...]) -> F
 
 def _to_compile(build: Build, given: Given) -> Iterator[Kernels]:
     for package in given.compiled:
-        if package.needs_nvcc and package.gpus and not package.is_framework:
-            targets = architectures(build, given, cuda_of(build, given))
+        are_known = package.gpus or package.architectures
+        if package.needs_nvcc and are_known and not package.is_framework:
+            targets = package.architectures or architectures(build, given, cuda_of(build, given))
             yield Kernels(package.name, targets, targets[-1:])
 
 
@@ -187,6 +189,10 @@ def _package_problems(packages: tuple[Kernels, ...], given: Given) -> Iterator[P
                 built = joined(targets, "and")
                 message = f"{package.name} is compiled for {built}, and does not run on {gpu}"
                 yield Problem("gpu", message)
+        if targets and given.cuda:
+            nvcc = nvcc_for(given.cuda, given.base)
+            found = nvcc_driver_problems(package.name, package.sass, package.ptx, nvcc, given)
+            yield from (problem for problem, _ in found)
 
 
 @lru_cache(256)

@@ -26,6 +26,7 @@ class Compiled:
     gcc: str | None = None
     bazel: str | None = None
     network: bool = False
+    architectures: tuple[str, ...] = ()  # as locked; until then they follow from `gpus`
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,8 @@ def verdict_of(question: Question, given: Given, judgement: Judgement) -> Verdic
 
 def _other_toolkits(given: Given, refused: Judgement) -> tuple[str, ...]:
     """What to change where the framework is compiled."""
-    mine = tuple(replace(one, gpus=tuple(gpu.name for gpu in given.gpus)) for one in given.compiled)
+    names = tuple(gpu.name for gpu in given.gpus)
+    mine = tuple(replace(one, gpus=names, architectures=()) for one in given.compiled)
     given = replace(given, held=Libraries())
     if is_remedy(replace(given, compiled=mine)):
         return ("Add the GPU to the stack's `gpus`, which are what it is compiled for.",)

@@ -6,6 +6,14 @@ from functools import cache, lru_cache
 from stackbuild.facts.tables import items, table
 from stackbuild.facts.versions import at_least, key, major, minor, within
 
+# Debian 12's nvcc, and the packages that hold it and the toolkit's headers. They are unpacked
+# without what they depend on: the driver, profilers, and a second copy of CUDA's libraries.
+DEBIAN_NVCC = "11.8"
+DEBIAN_TOOLKIT = (
+    *("nvidia-cuda-toolkit", "nvidia-cuda-dev", "libcupti-dev", "libnvidia-ml-dev"),
+    *("libcu++-dev", "libcub-dev", "libthrust-dev"),
+)
+
 
 @dataclass(frozen=True)
 class Toolkit:
@@ -57,6 +65,14 @@ def toolkit(cuda: str) -> Toolkit | None:
     if is_newer_than_data(cuda) and major(cuda) == major(newest.version):
         return replace(newest, version=minor(cuda), min_driver="")
     return toolkits().get(minor(cuda))
+
+
+def nvcc_for(cuda: str, base: str | None) -> str | None:
+    """The nvcc that compiles for a CUDA on a kind of base, if there is one. The `packages` base
+    takes conda-forge's, which start at 12, or else Debian's."""
+    if base != "packages" or key(cuda) >= (12,):
+        return minor(cuda)
+    return DEBIAN_NVCC if major(cuda) == major(DEBIAN_NVCC) else None
 
 
 @lru_cache(1024)

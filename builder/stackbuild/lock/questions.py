@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stackbuild.check import Libraries, Question, choose
+from stackbuild.check import Compiled, Libraries, Question, choose
 from stackbuild.check.packages import conflicts
 from stackbuild.errors import IncompatibleError, InputError
 from stackbuild.facts.names import parse_framework
@@ -34,12 +34,24 @@ def _as_built(file: StackFile, lock: Lock | None) -> Question:
     if lock:
         held = Libraries(**locked_libraries(lock))
         question = replace(question, base=file.stack.base or lock.base.kind, held=held)
+        question = replace(question, compiled=_compiled(question, lock))
         return _at_release(question, lock.target.version, lock.target.cuda)
     try:
         question = replace(question, base=file.stack.base or file.choice().base)
     except IncompatibleError:
         return question
     return with_conflicts(question, file.stack)  # a lock would show that the packages agree
+
+
+def _compiled(question: Question, lock: Lock) -> tuple[Compiled, ...]:
+    """Locking has read the sources, and so knows which of them have kernels, and for what."""
+    packages = {one.name: one for one in question.compiled}
+    for one in lock.sources:
+        if not one.is_framework:
+            package = packages.get(one.name) or Compiled(one.name, False, False, question.gpus)
+            found = one.architectures
+            packages[one.name] = replace(package, needs_nvcc=bool(found), architectures=found)
+    return tuple(packages.values())
 
 
 def with_conflicts(question: Question, stack: Stack) -> Question:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stackbuild.facts.cuda import DEBIAN_TOOLKIT, nvcc_for
 from stackbuild.facts.versions import minor
 from stackbuild.lock.model import Artifact, Compilation, Lock
 from stackbuild.lock.recipe import RecipeStage, RecipeStep, StepFile
@@ -48,10 +49,14 @@ def source_build(one: Compilation, source: Source, lock: Lock) -> SourceBuild:
     cuda = minor(lock.target.cuda)
     preparation = []
     if one.gcc:
-        files = deb_files(_of_kind(one.toolchain, "deb"), lock)
+        debs = _of_kind(one.toolchain, "deb")
+        files = deb_files([deb for deb in debs if deb.name not in DEBIAN_TOOLKIT], lock)
+        if toolkit := [deb for deb in debs if deb.name in DEBIAN_TOOLKIT]:
+            files |= placed("toolkit", toolkit) | scripts("source/debian-nvcc.sh")
         files |= conda_files(_of_kind(one.toolchain, "conda"), f"/usr/local/cuda-{cuda}", lock)
         files |= scripts("source/toolchain.sh") | {"toolchain.txt": lines(f"{one.gcc} {cuda}")}
-        summary = f"gcc {one.gcc}, and nvcc {cuda}" if one.architectures else f"gcc {one.gcc}"
+        nvcc = nvcc_for(cuda, lock.base.kind)
+        summary = f"gcc {one.gcc}, and nvcc {nvcc}" if one.architectures else f"gcc {one.gcc}"
         preparation.append(make_step("toolchain", summary, files, lock))
     if tools := _of_kind(one.tools, "deb", "conda"):
         files = deb_files(_of_kind(tools, "deb"), lock)
@@ -98,6 +103,7 @@ def _settings(one: Compilation, source: Source, lock: Lock) -> StepFile:
         "VERSION": one.version,
         "SUBDIRECTORY": source.subdirectory,
         "CUDA": minor(lock.target.cuda),
+        "NVCC": nvcc_for(lock.target.cuda, lock.base.kind) or "",
         "CUDNN": (lock.target.cudnn or "") if one.is_framework else "",
         "GCC": one.gcc or "",
         "BAZEL": next((tool.version for tool in one.tools if tool.kind == "file"), ""),

@@ -88,6 +88,13 @@ class Channels:
     def versions(self, name: str) -> set[str]:
         return {str(record.version) for record in self._offered(name)}
 
+    def has_for_cuda(self, name: str, cuda: str) -> bool:
+        """Whether a part of CUDA is on offer for that version of it."""
+        return any(
+            all(admits(spec, cuda) for spec in record.depends if spec.split()[0] == "cuda-version")
+            for record in self._offered(name)
+        )
+
     def or_default(self, spec: str) -> str:
         """For what stackbuild itself asks for. Channels such as `nvidia` carry a few old copies of
         CUDA, which must not hide conda-forge's where none of them fits."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -13,8 +14,10 @@ from packaging.version import InvalidVersion, Version
 
 from stackbuild.check import Choice
 from stackbuild.errors import IncompatibleError
+from stackbuild.facts.cuda import minors_of
 from stackbuild.facts.frameworks import frameworks
-from stackbuild.facts.versions import key, minor
+from stackbuild.facts.versions import key, major, minor
+from stackbuild.host.text import joined
 from stackbuild.lock.model import Artifact, Layer, Lock, Reason, in_order
 from stackbuild.lock.packages import BY_FRAMEWORK, BY_STACK
 from stackbuild.resolve.conda import Channels, CondaPackage, admits, closure, spec_name
@@ -32,8 +35,10 @@ _LIBRARIES = [
     "libcusparse",
     "libnvjitlink",
 ]
-_COMPILER = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-driver-dev", "cuda-profiler-api")
+_COMPILER = ("cuda-nvcc-impl", "cuda-cudart-dev")
 _HEADERS = (
+    "cuda-driver-dev",
+    "cuda-profiler-api",
     "cuda-nvrtc-dev",
     "libcublas-dev",
     "libcurand-dev",
@@ -230,13 +235,43 @@ def _reasons(
 
 
 def solve_toolchain(
-    channels: Channels, cuda: str, glibc: str, previous: Sequence[Artifact]
-) -> list[Artifact]:
-    """nvcc and the toolkit's headers, for a stage that compiles."""
-    specs = [*_COMPILER, *_HEADERS, *_FURTHER_HEADERS]
+    channels: Channels, package: str, cuda: str, glibc: str, previous: Sequence[Artifact]
+) -> tuple[list[Artifact], list[str]]:
+    """nvcc and the toolkit's headers, for the stage that compiles `package`; and the headers that
+    no channel has for this CUDA. Few packages need them all."""
+
+    def has_nvcc(version: str) -> bool:
+        return all(channels.has_for_cuda(name, version) for name in _COMPILER)
+
+    def refusal(cause: str) -> IncompatibleError:
+        others = [one for one in minors_of(major(cuda)) if one != cuda and has_nvcc(one)]
+        way_out = f", or a stack for CUDA {joined(others, 'or')}" if others else ""
+        message = f"compiling {package} needs nvcc {cuda}, and {cause}"
+        return IncompatibleError(message, fix=f"Use `base: nvidia`{way_out}.")
+
+    if not has_nvcc(cuda):
+        raise refusal("conda-forge does not have it")
+    wanted = (*_COMPILER, *_HEADERS, *_FURTHER_HEADERS)
+    specs = [name for name in wanted if channels.has_for_cuda(name, cuda)]
     limit = [f"cuda-version={cuda}"]
-    packages = channels.solve(specs, glibc=glibc, cuda=cuda, constraints=limit, previous=previous)
-    return [package.artifact for name, package in packages.items() if _CUDA.fullmatch(name)]
+    solve = partial(channels.solve, glibc=glibc, cuda=cuda, constraints=limit, previous=previous)
+
+    def installs(name: str) -> bool:
+        try:
+            solve([name])
+        except IncompatibleError:
+            return False
+        return True
+
+    try:
+        packages = solve(specs)
+    except IncompatibleError:
+        # The solver's own account lists every version of every part.
+        culprit = next((name for name in specs if not installs(name)), None)
+        cause = f"{culprit} needs what is not on offer for glibc {glibc}"
+        raise refusal(f"conda-forge's {cause if culprit else 'parts of it conflict'}") from None
+    found = [one.artifact for name, one in packages.items() if _CUDA.fullmatch(name)]
+    return found, [name for name in wanted if name not in specs]
 
 
 def _index_names() -> dict[str, str]:

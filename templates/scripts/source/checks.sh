@@ -22,7 +22,7 @@ jobs_that_fit() {
 check_cuda() {
     [ -x "$1/bin/nvcc" ] || stop "there is no nvcc in $1/bin, so $1 is not CUDA's folder"
     found=$("$1/bin/nvcc" --version | sed -n 's/.*release \([0-9]*\.[0-9]*\).*/\1/p')
-    [ "$found" = "$SB_CUDA" ] || stop "$1 holds CUDA $found, and the stack is for $SB_CUDA"
+    [ "$found" = "$SB_NVCC" ] || stop "$1 holds CUDA $found, and the stack is for $SB_NVCC"
 }
 
 check_gcc() {

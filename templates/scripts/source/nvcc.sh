@@ -18,7 +18,8 @@ for word in "$@"; do
         continue
     fi
     case ${word%%=*} in
-    -gencode | --generate-code | -arch | --gpu-architecture | -code | --gpu-code)
+    -t[0-9]*) ;; # each thread takes as much memory as a job, and the jobs are counted to fit
+    -gencode | --generate-code | -arch | --gpu-architecture | -code | --gpu-code | -t | --threads)
         [ "${word%%=*}" != "$word" ] || skip=yes
         ;;
     *) set -- "$@" "$word" ;;

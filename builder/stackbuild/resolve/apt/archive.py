@@ -14,7 +14,7 @@ from stackbuild.host.text import decode
 from stackbuild.lock.downloads import climbs
 from stackbuild.lock.model import Artifact, Reason
 from stackbuild.lock.packages import BY_STACK
-from stackbuild.resolve.apt.control import Deb, DebIndex, Relation, compare, stanzas
+from stackbuild.resolve.apt.control import Deb, DebIndex, Relation, compare, stanzas, version_key
 from stackbuild.resolve.apt.repository import package_indexes
 from stackbuild.resolve.apt.solver import AptSolver
 from stackbuild.resolve.apt.system import DebSystem
@@ -97,6 +97,17 @@ class Archive:
             deb for index in self._indexes for deb in index.essential()
         ]
         return sorted({deb.name for deb in debs if deb.fields.get("Essential") == "yes"})
+
+    def files(self, names: Iterable[str]) -> list[Artifact]:
+        """Each package alone, to be unpacked rather than installed: its pin, or the newest."""
+        pinned = {pin.name: pin for pin in self._pins if pin.name not in self._moving}
+        return [pinned.get(name) or self._newest(name).artifact() for name in names]
+
+    def _newest(self, name: str) -> Deb:
+        if named := [deb for deb in self._offering([name]) if deb.name == name]:
+            return max(named, key=lambda deb: version_key(deb.version))
+        fix = "Check apt's mirror in `stackbuild doctor`."
+        raise IncompatibleError(f"{self._system.distribution} has no package {name}", fix=fix)
 
     def install(self, names: Sequence[str], installed: Collection[Deb], who: str) -> list[Deb]:
         """`names` are written as for apt-get: `git`, or `git=1:2.39.5-0+deb12u2`."""

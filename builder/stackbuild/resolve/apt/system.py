@@ -33,7 +33,7 @@ class DebSystem:
     installed: tuple[Deb, ...] = ()
 
 
-def debian() -> DebSystem:
+def debian(components: tuple[str, ...] = ("main",)) -> DebSystem:
     """Debian 12. From glibc 2.41 on, old wheels that ask for an executable stack don't load."""
     keys = ((shipped.DATA / "debian-archive-keys.asc").read_bytes(),)
     suites = {
@@ -43,7 +43,7 @@ def debian() -> DebSystem:
     }
     return DebSystem(
         "debian 12",
-        tuple(DebRepository(name, suite, ("main",), keys) for suite, name in suites.items()),
+        tuple(DebRepository(name, suite, components, keys) for suite, name in suites.items()),
     )
 
 

@@ -70,6 +70,9 @@ def base_layers(
     moving: Collection[str] = (),
 ) -> tuple[Installed, dict[Layer, list[Artifact]]]:
     """The lowest layers' .deb files, and what is installed after them."""
+    if not base.lock.image:
+        # Debian's nvcc is not in this index, and would be downloaded to learn what it needs.
+        pins = [pin for pin in pins if not pin.file.startswith("pool/non-free/")]
     archive = Archive(fetcher, base.system, pins, moving)
     debs = Installed(archive, base.system.installed)
     if not base.lock.image:

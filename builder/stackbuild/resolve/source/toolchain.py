@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from stackbuild.check import Choice
 from stackbuild.errors import IncompatibleError
-from stackbuild.facts.cuda import toolkit
+from stackbuild.facts.cuda import DEBIAN_TOOLKIT, nvcc_for, toolkit
 from stackbuild.facts.recipes import recipe_values
 from stackbuild.facts.versions import key, major, minor, within
 from stackbuild.fetch.fetcher import Fetcher
+from stackbuild.host.text import joined
 from stackbuild.lock.model import Artifact, Compilation, in_order
 from stackbuild.resolve import conda_layers
-from stackbuild.resolve.apt.archive import Installed
+from stackbuild.resolve.apt.archive import Archive, Installed
+from stackbuild.resolve.apt.system import debian
 from stackbuild.resolve.base.image import ResolvedBase
 from stackbuild.resolve.conda import Channels
 from stackbuild.resolve.source.origins import Pinned, pin_file
@@ -60,8 +62,9 @@ class Toolchains:
         who = f"compiling {name}"
         release = (self.choice.framework, self.choice.version)
         gcc, toolchain = None, []
+        nvcc = self._nvcc_version(one) if one.needs_nvcc else None
         if _needs_gcc(one, python_tools):
-            gcc = self._gcc(one, debs)
+            gcc = self._gcc(one, nvcc, debs)
             toolchain += debs.add((f"gcc-{gcc}", f"g++-{gcc}", "libc6-dev", "make", "patch"), who)
         if one.needs_nvcc:
             toolchain += self._nvcc(name, debs)
@@ -81,10 +84,10 @@ class Toolchains:
             | {"toolchain": in_order(toolchain), "tools": in_order(tools)}
         )
 
-    def _gcc(self, one: Pinned, debs: Installed) -> str:
+    def _gcc(self, one: Pinned, nvcc: str | None, debs: Installed) -> str:
         """The one asked for; else the distribution's own, or its newest that nvcc accepts."""
-        kit, asked = toolkit(self.choice.cuda), one.source.tools.get("gcc")
-        newest = kit.max_gcc if kit and one.needs_nvcc else ""
+        kit, asked = toolkit(nvcc) if nvcc else None, one.source.tools.get("gcc")
+        newest = kit.max_gcc if kit else ""
 
         def offers(version: str) -> bool:
             try:
@@ -102,25 +105,41 @@ class Toolchains:
             return found
         need = f"gcc {asked}" if asked else "a gcc"
         if newest:
-            need += f" that nvcc {minor(self.choice.cuda)} accepts ({newest} or older)"
+            need += f" that nvcc {nvcc} accepts ({newest} or older)"
         raise IncompatibleError(
             f"compiling {one.lock.name} needs {need}, and {self.base.lock.distribution} has "
             f"gcc {', '.join(filter(offers, _GCCS))}",
             fix="Choose one of those, or another `base`.",
         )
 
+    def _nvcc_version(self, one: Pinned) -> str:
+        base, cuda = self.base, minor(self.choice.cuda)
+        nvcc = nvcc_for(cuda, base.lock.kind)
+        if base.lock.image and base.toolchain is None and (base.cuda or key(cuda) < (12,)):
+            nvcc = None
+        # A framework asks for all that its headers offer, which an older CUDA's libraries lack.
+        if not nvcc or (one.lock.is_framework and nvcc != cuda):
+            other = "legacy" if key(cuda) < (11,) else "nvidia"
+            raise IncompatibleError(
+                f"compiling {one.lock.name} needs nvcc {cuda}, and this base has no source of it",
+                fix=f"Use `base: {other}`; or set its `cuda: false`, if it can do without.",
+            )
+        return nvcc
+
     def _nvcc(self, name: str, debs: Installed) -> list[Artifact]:
         if self.base.toolchain is not None:
             return debs.add(self.base.toolchain, f"compiling {name}")
         cuda = minor(self.choice.cuda)
-        if key(cuda) < (12,) or self.base.cuda:
-            other = "legacy" if key(cuda) < (11,) else "nvidia"
-            raise IncompatibleError(
-                f"compiling {name} needs nvcc {cuda}, and this base has no source of it",
-                fix=f"Use `base: {other}`; or set its `cuda: false`, if it can do without.",
-            )
+        if key(cuda) < (12,):
+            archive = Archive(self.fetcher, debian(("main", "non-free")), self.pins)
+            return archive.files(DEBIAN_TOOLKIT)
         kept = [*self.cuda_layer, *self.pins]
-        packages = conda_layers.solve_toolchain(self.channels, cuda, self.glibc, kept)
+        packages, absent = conda_layers.solve_toolchain(self.channels, name, cuda, self.glibc, kept)
+        if absent:
+            self.fetcher.reporter.notice(
+                f"conda-forge has no {joined(absent, 'or')} for CUDA {cuda}, so {name} is compiled "
+                "without those headers. If it needs them, use `base: nvidia`."
+            )
         present = {artifact.name for artifact in self.cuda_layer}
         return [package for package in packages if package.name not in present]
 

@@ -1,0 +1,66 @@
+"""The compilers of each CUDA, and a framework compiled with them."""
+
+import json
+
+import pytest
+
+from engine.commands import build, native, stackbuild
+from source_fixtures import SAXPY, write_files
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture
+def folder(engine, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path
+    names = native(engine, "images", "--format={{.Repository}}:{{.Tag}}").split()
+    native(engine, "rmi", *(name for name in names if "/compiled-" in name), check=False)
+
+
+def run(stack, *command):
+    return stackbuild("run", "--gpus=none", stack, "--", *command).stdout.strip()
+
+
+def audit(subject):
+    return json.loads(stackbuild("audit", "--json", subject).stdout)
+
+
+def test_cuda_11_with_debians_nvcc(folder):
+    """This torch brings the runtime and cuBLAS of CUDA 11.7, and no cuRAND."""
+    stack = """\
+extends: torch1.13-cu11.7
+base: packages
+gpus: [RTX 3090]
+source:
+  versions: {path: versions}
+probe:
+  checks: ["import versions; assert versions.answer(0) == 11080"]
+"""
+    flags = '"-cudart=none", "-lcudart", "-lcublas", "-lcurand"'
+    setup = SAXPY["setup.py"].replace("saxpy", "versions").replace('"-Ivendor"', flags)
+    code = """\
+#include <cublas_v2.h>
+#include <cuda/std/array>
+#include <curand.h>
+#include <cusolverDn.h>
+#include <cusparse.h>
+#include <thrust/fill.h>
+__global__ void fill(float *x) { thrust::fill(thrust::seq, x, x + 2, 1.0f); }
+extern "C" int answer(int which) {
+    int found[3] = {CUDART_VERSION};
+    cublasGetProperty(MINOR_VERSION, found + 1);
+    curandGetVersion(found + 2);
+    return found[which];
+}
+"""
+    files = {"setup.py": setup, "versions.cu": code}
+    write_files(folder / "versions", files | {"versions/__init__.py": SAXPY["saxpy/__init__.py"]})
+    write_files(folder, {"compiled-cuda11.yaml": stack})
+    assert build("compiled-cuda11")["probe"]["cpu"]["status"] == "pass"
+    (package,) = audit("compiled-cuda11")["compiled"]
+    assert "8.6" in package["sass"] and not package["missing"]
+    assert [name for name in package["needs"] if name.startswith("libcu")] == ["libcublas.so.11"]
+    ask = "from versions import answer; print(answer(1), answer(2))"
+    assert run("compiled-cuda11", "python", "-c", ask) == "10 10300"
+    assert run("compiled-cuda11", "sh", "-c", "command -v nvcc gcc || echo neither") == "neither"
