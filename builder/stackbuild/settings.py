@@ -15,6 +15,7 @@ from stackbuild.host.text import UNREADABLE, decode
 FILE_NAME = project.SETTINGS_FILE
 _NAMED_MIRRORS = ("pypi", "conda", "debian", "debian-security", "ubuntu")
 _KEYS = ("ca", "proxy", "registry", "require")
+_SHARE = ("public", "all", "none")
 REQUIRABLE = ("probed-cpu", "probed-gpu")
 
 
@@ -27,6 +28,9 @@ class Settings:
     proxy: str | None = None
     registry: str | None = None  # HOST[/PREFIX], where the lab's images are published
     require: str = REQUIRABLE[0]  # the level that an image needs to be pushed
+    # Only variables set these two: a project's file may be a stranger's.
+    shared_store: Path | None = None
+    share: str = _SHARE[0]  # which downloads the user puts there
 
 
 def home() -> Path:
@@ -53,6 +57,11 @@ def load_settings(start: Path = Path()) -> Settings:
             ca = path.parent / os.path.expanduser(values["ca"])
     if registry := os.environ.get("STACKBUILD_REGISTRY_MIRROR"):
         mirrors["docker.io"] = registry
+    shared_store = os.environ.get("STACKBUILD_SHARED_STORE", "").strip()
+    if shared_store and os.name == "nt":
+        raise InputError("STACKBUILD_SHARED_STORE does not work on Windows", fix="Unset it.")
+    if (share := os.environ.get("STACKBUILD_SHARE", "").strip() or _SHARE[0]) not in _SHARE:
+        raise InputError(f"STACKBUILD_SHARE is {share!r}", fix="Set it to public, all or none.")
     return Settings(
         home(),
         mirrors,
@@ -60,6 +69,8 @@ def load_settings(start: Path = Path()) -> Settings:
         texts.get("proxy"),
         os.environ.get("STACKBUILD_REGISTRY", "").strip() or texts.get("registry"),
         os.environ.get("STACKBUILD_REQUIRE", "").strip() or texts.get("require", REQUIRABLE[0]),
+        shared_store=Path(os.path.expanduser(shared_store)).absolute() if shared_store else None,
+        share=share,
     )
 
 

@@ -1,7 +1,9 @@
 """`doctor`: what this machine can do, and what to mend."""
 
+import os
 import platform
 import shutil
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +20,12 @@ from stackbuild.facts.names import parse_gpu
 from stackbuild.facts.versions import key, major
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host.gpus import Device, HostGpus, detect, has_nvidia_card
+from stackbuild.host.shared_store import SharedStore
 from stackbuild.host.system import Kind, System, detect_system
+from stackbuild.host.text import as_argument
 from stackbuild.host.units import format_size
 from stackbuild.progress import SILENT, Reporter
-from stackbuild.settings import load_settings
+from stackbuild.settings import Settings, load_settings
 from stackbuild.stack.fleet import entry_of
 
 _ROOM_FOR_ONE_BUILD = 15e9
@@ -53,7 +57,7 @@ def doctor(*, engine: str | None = None, reporter: Reporter = SILENT) -> list[Fi
         findings = [Finding("engine", "problem", str(error)), *_gpus(host, None)]
     findings += _platform(detect_system(), remote)
     with Fetcher(load_settings(), reporter) as fetcher:
-        findings += [_disk(fetcher.home), *_network(fetcher)]
+        findings += [_disk(fetcher.home), *_sharing(fetcher.settings), *_network(fetcher)]
     return findings if host.fault else [*findings, Finding("fleet", "ok", _entry(host))]
 
 
@@ -175,6 +179,25 @@ def _disk(home: Path) -> Finding:
             "disk", "warning", f"{message}; a build can take 15 GB. See STACKBUILD_HOME."
         )
     return Finding("disk", "ok", message)
+
+
+def _sharing(settings: Settings) -> Iterator[Finding]:
+    if os.name != "nt" and settings.home.is_dir():
+        status = settings.home.stat()
+        is_open_to_group = status.st_mode & stat.S_IWGRP and status.st_gid != os.getegid()
+        if status.st_mode & stat.S_IWOTH or is_open_to_group:
+            message = (
+                f"other users can write to {settings.home}, and so change your images. Give each "
+                "a STACKBUILD_HOME of their own, and share downloads with STACKBUILD_SHARED_STORE"
+            )
+            yield Finding("cache", "warning", message)
+    if root := settings.shared_store:
+        if fault := SharedStore(root).fault():
+            message = f"{root}: {fault}. Make it with `install -d -m 1777 {as_argument(str(root))}`"
+            yield Finding("store", "warning", message)
+        else:
+            given = settings.share if os.access(root, os.W_OK) else "none"
+            yield Finding("store", "ok", f"{root} is shared; of your downloads it gets: {given}")
 
 
 def _network(fetcher: Fetcher) -> Iterator[Finding]:

@@ -12,10 +12,11 @@ from stackbuild.engine.interface import Engine
 from stackbuild.engine.select import open_engine
 from stackbuild.host.cache import DISPOSABLE, Cache, usage_of
 from stackbuild.host.leases import alone, holders
+from stackbuild.host.shared_store import SharedStore
 from stackbuild.host.units import format_size, parse_age, parse_size
 from stackbuild.image.records import Records
 from stackbuild.progress import SILENT, Reporter
-from stackbuild.settings import load_settings
+from stackbuild.settings import Settings, load_settings
 
 Kind = Literal["leftover", "download", "cache", "image"]
 
@@ -53,7 +54,8 @@ def prune(
     engine's cache of stackbuild's layers, and alone removes what was imported."""
     cutoff = time.time() - parse_age(older_than) if older_than else 0
     room = 0 if everything else parse_size(max_size) if max_size else None
-    cache = Cache(load_settings().home)
+    settings = load_settings()
+    cache = Cache(settings.home)
     with (
         open_engine(engine, reporter) as opened,
         nullcontext() if dry_run else alone(cache.home, reporter),
@@ -63,9 +65,9 @@ def prune(
                 cache.adopt_inherited(folder)
         elif others := holders(cache.home):
             reporter.notice(f"The cache is in use, so this list may change: {', '.join(others)}.")
-        items = sorted(
-            [*_files(cache), *_images(opened, Records(cache.home))], key=lambda i: i.used
-        )
+        # A shared file comes before the cache's link to it, since only the last link frees space.
+        items = [*_shared(settings), *_files(cache), *_images(opened, Records(cache.home))]
+        items.sort(key=lambda item: item.used)
         held = sum(item.what.size for item in items if item.what.kind != "leftover")
         if not dry_run:
             opened.remove_leftovers()
@@ -108,6 +110,17 @@ def _files(cache: Cache) -> Iterator[_Item]:
                     partial(cache.remove, path, keep_receipt=True),
                     is_imported=kind == "download" and bool(cache.note(path)),
                 )
+
+
+def _shared(settings: Settings) -> Iterator[_Item]:
+    """The user's own offers. Others' use of one counts as use."""
+    if settings.shared_store:
+        store = SharedStore(settings.shared_store)
+        for file in store.own_files():
+            status = file.status
+            size = status.st_size if status.st_nlink == 1 else 0
+            what = Pruned("leftover" if file.is_partial else "download", str(file.path), size)
+            yield _Item(what, max(status.st_atime, status.st_mtime), partial(store.remove, file))
 
 
 def _images(engine: Engine, records: Records) -> Iterator[_Item]:

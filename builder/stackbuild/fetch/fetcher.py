@@ -12,6 +12,7 @@ from typing import Self
 from urllib.parse import quote
 
 from stackbuild.errors import NetworkError, StaleLockError
+from stackbuild.facts.frameworks import framework_behind
 from stackbuild.fetch.git import GitCopy, write_tar
 from stackbuild.fetch.host_config import HostConfig
 from stackbuild.fetch.http import Http
@@ -20,6 +21,7 @@ from stackbuild.fetch.mirrors import Mirrors
 from stackbuild.fetch.store import Store
 from stackbuild.host.cache import Cache
 from stackbuild.host.leases import lease
+from stackbuild.host.shared_store import SharedStore
 from stackbuild.lock.model import Artifact, Tree
 from stackbuild.progress import Reporter
 from stackbuild.settings import Settings
@@ -127,7 +129,8 @@ class Fetcher:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.cache.folder("store/sha256").parent, self.http, self.reporter)
+        shared = SharedStore(self.settings.shared_store) if self.settings.shared_store else None
+        return Store(self.cache.folder("store/sha256").parent, self.http, self.reporter, shared)
 
     def downloads(self, *groups: Iterable[Artifact]) -> Downloads:
         """A group at a time, and of each the largest first."""
@@ -139,7 +142,7 @@ class Fetcher:
             downloads.wait()
 
     def fetch(self, artifact: Artifact) -> Path:
-        if self.store.holds(artifact.sha256):
+        if self.store.holds(artifact.sha256) or self.store.take(artifact.sha256, artifact.size):
             return self.store.path(artifact.sha256)
         try:
             return self._obtain(artifact)
@@ -158,8 +161,9 @@ class Fetcher:
             raise NetworkError(f"{name} is not in the store", fix=fix)
         failures: list[NetworkError] = []
         for url in self._urls(artifact):
+            apt, share = artifact.kind == "deb", self._may_share(artifact, url)
             try:
-                self.store.download(url, name, sha256, artifact.size, apt=artifact.kind == "deb")
+                self.store.download(url, name, sha256, artifact.size, apt=apt, share=share)
             except NetworkError as failure:
                 failures.append(failure)
             else:
@@ -170,6 +174,17 @@ class Fetcher:
             "\n  ".join([f"can't download {name}:", *causes]),
             fix=advice or "Use a mirror that has it, or pin afresh: `stackbuild lock --update`.",
         )
+
+    def _may_share(self, artifact: Artifact, url: str) -> bool:
+        """A stack's own URL may be a secret in itself, so only a well-known source is public."""
+        if not self.settings.shared_store or self.settings.share != "public":
+            return self.settings.share == "all"
+        source, asked = artifact.source, [url]
+        if source == "url" or ("://" in source and not framework_behind(source)):
+            return False
+        if artifact.kind not in ("deb", "conda"):  # a private index may link to an open host
+            asked.append(self.mirrors.index(source))
+        return all(map(self.http.is_anonymous, asked))
 
     def repository(self, origin: str) -> GitCopy:
         return GitCopy(origin, self.settings, self.mirrors)

@@ -21,7 +21,7 @@ from urllib.request import getproxies, url2pathname
 
 import httpx
 
-from stackbuild.credentials import redact
+from stackbuild.credentials import holds_credential, redact
 from stackbuild.errors import InputError, NetworkError
 from stackbuild.fetch.host_config import HostConfig
 from stackbuild.host.text import decode
@@ -154,6 +154,15 @@ class Http:
             if pause is not None:
                 time.sleep(max(pause, wait))
         raise NetworkError(f"{url}: {cause} ({len(PAUSES) + 1} tries)", fix=advice)
+
+    def is_anonymous(self, url: str) -> bool:
+        """Whether a request for it proves nothing of who asks, so that any user here could."""
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL:
+            return False
+        has_secret = address.query or holds_credential(url) or self._login(address)
+        return address.scheme in ("http", "https") and not has_secret
 
     def ca_files(self) -> list[Path]:
         named = [

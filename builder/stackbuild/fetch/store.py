@@ -16,6 +16,7 @@ from filelock import FileLock
 from stackbuild.errors import NetworkError
 from stackbuild.fetch.http import Http, RetryError
 from stackbuild.host.cache import Cache, sha256_of
+from stackbuild.host.shared_store import SharedStore
 from stackbuild.progress import Reporter
 
 SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -26,11 +27,14 @@ class CancelledError(Exception):
 
 
 class Store:
-    def __init__(self, root: Path, http: Http, reporter: Reporter) -> None:
+    def __init__(
+        self, root: Path, http: Http, reporter: Reporter, shared: SharedStore | None = None
+    ) -> None:
         self._cache = Cache(root.parent)
         self._files, self._partials = root / "sha256", root / "partial"
         self._http = http
         self._reporter = reporter
+        self._shared, self._can_offer = shared, True
         self._verified: set[str] = set()
         self.cancel = threading.Event()
 
@@ -72,6 +76,18 @@ class Store:
         self._verified.add(sha256)
         return True
 
+    def take(self, sha256: str, size: int | None) -> bool:
+        """Copy the file from the shared store, if some user there has the right one. The size
+        bounds what a wrong one costs."""
+        if self._shared and size is not None:
+            for path, chunks in self._shared.copies(self.path(sha256).name, size):
+                if self.add(chunks, sha256):
+                    return True
+                self._reporter.notice(
+                    f"{path} does not match its hash, and is not used."
+                )
+        return False
+
     def download(
         self,
         url: str,
@@ -81,8 +97,13 @@ class Store:
         *,
         apt: bool = False,
         headers: Mapping[str, str] = {},
+        share: bool = False,
     ) -> str:
-        """Put the file in the store, going on from an earlier try. Returns its sha256."""
+        """Put the file in the store, going on from an earlier try. Returns its sha256.
+
+        With `share` it goes to the shared store too, but only if every byte came from this URL:
+        what was here before may have come from a private place.
+        """
         key = self.path(sha256).name if sha256 else hashlib.sha256(url.encode()).hexdigest()
         partial = self._partial(key)
         with FileLock(partial.with_suffix(".lock")):
@@ -104,19 +125,30 @@ class Store:
                 )
             self._keep(partial, actual)
         self._verified.add(actual)
+        if share and not resumed:
+            self._offer(actual)
         return actual
 
     def imported_from(self, sha256: str) -> str:
         """The archive that brought this file, even if the file is gone. Empty if none did."""
         return self._cache.note(self.path(sha256))
 
+    def _offer(self, sha256: str) -> None:
+        if self._shared and self._can_offer:
+            try:
+                self._shared.offer(self.path(sha256))
+            except OSError as error:
+                self._can_offer = False
+                cause = error.strerror or error
+                self._reporter.notice(f"Downloads can't be shared in {self._shared.root}: {cause}.")
+
     def _partial(self, name: str) -> Path:
-        self._partials.mkdir(parents=True, exist_ok=True)
+        self._partials.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._cache.claim(self._partials / name)
         return self._partials / name
 
     def _keep(self, partial: Path, sha256: str) -> None:
-        self._files.mkdir(exist_ok=True)
+        self._files.mkdir(mode=0o700, exist_ok=True)
         if not self.path(sha256).exists():
             self._cache.claim(self.path(sha256))
         partial.chmod(0o644)

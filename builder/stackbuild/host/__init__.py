@@ -6,6 +6,7 @@ Nothing here knows of stacks or images, so every stage may use it.
   a path to it.
 - A *receipt* says that stackbuild made a thing in the cache, and so may remove it.
 - A *lease* is held by each command that uses the cache. `prune` waits until there is none.
+- The *shared store* is the folder STACKBUILD_SHARED_STORE, where users offer each other downloads.
 - The *project* is the user's folder with `stacks/`, `templates/` and `stackbuild.toml`.
 - *Shipped* files are the stacks and templates that come with stackbuild.
 """

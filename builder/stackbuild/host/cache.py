@@ -81,7 +81,8 @@ class Cache:
         one that only stackbuild would choose, such as a hash."""
         path = self.folder(folder) / name
         with suppress(OSError):  # a read-only cache can still be read
-            path.parent.mkdir(parents=True, exist_ok=True)
+            mode = 0o700 if folder in DISPOSABLE else 0o777
+            path.parent.mkdir(mode=mode, parents=True, exist_ok=True)
             if not os.path.lexists(path) and not self._receipt(path).exists():
                 self.claim(path)
         return path
@@ -135,6 +136,16 @@ class Cache:
         path.touch(mode=0o600)
         self._make_all_private("logs")
         return path
+
+    def close_to_others(self) -> None:
+        """Downloads, and what is made of them, may be private. Earlier releases left their folders
+        open. The files keep their modes, which reach images."""
+        for folder in DISPOSABLE:
+            with suppress(OSError):
+                if self.folder(folder).stat().st_mode & 0o077:
+                    held = list(self.folder(folder).iterdir())
+                    if held and all(self.owns(folder, path) for path in held):
+                        _make_private(self.folder(folder))
 
     def seal(self, path: Path) -> None:
         """Note the hash of a file that has just been written, for `is_intact`."""

@@ -30,6 +30,7 @@ def lease(home: Path) -> Iterator[None]:
             cache.claim(own, f"process {os.getpid()} on {platform.node()}")
             held.callback(cache.remove, own)
             held.enter_context(FileLock(own))
+            cache.close_to_others()
         yield
 
 
