@@ -22,6 +22,7 @@ from stackbuild.image.runner import StepError
 from stackbuild.lock.staleness import current_lock
 from stackbuild.probe.result import CodeStage, ImportFault, Missing, PackageResult, Stage
 from stackbuild.progress import SILENT
+from stackbuild.resolve import editing
 from stackbuild.settings import load_settings
 from stackbuild.stack.load import load
 
@@ -436,7 +437,7 @@ def test_ctrl_c_leaves_the_files_as_they_were(bench, monkeypatch, stage):
 
     bench.releases("plotter", "", "")
     bench.lacks, build = absent("plotter"), bench.build
-    monkeypatch.setattr(bench if stage == "build" else loop, stage, interrupt)
+    monkeypatch.setattr(bench if stage == "build" else editing, stage, interrupt)
     with pytest.raises(KeyboardInterrupt):
         bench.fix(train="import plotter")
     bench.assert_untouched()
@@ -450,7 +451,7 @@ def test_a_stack_that_was_edited_meanwhile_is_not_written_over(bench):
 
     bench.releases("plotter", "", "")
     bench.lacks = lacks
-    with pytest.raises(api.InputError, match="was edited during the build"):
+    with pytest.raises(api.InputError, match="was edited in the meantime"):
         bench.fix(train="import plotter")
     assert Path("s.yaml").read_text().endswith("# New.\n") and not Path("s.lock").exists()
 
