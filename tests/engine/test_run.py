@@ -16,7 +16,6 @@ import pytest
 from engine.commands import build, native, stackbuild
 from engine.small_stack import small_stack
 from stackbuild import api
-from stackbuild.commands import run as run_command
 from stackbuild.engine.interface import Outcome
 from stackbuild.errors import BuildError
 from stackbuild.image.find import find_image
@@ -157,7 +156,7 @@ def test_an_image_that_has_since_failed_its_probe_is_refused(engine, pinned, mon
 
 def test_on_a_gpu_it_has_the_probes_jit_cache(engine, built, monkeypatch):
     started = []
-    monkeypatch.setattr(run_command, "select_gpus", lambda *arguments: ("all",))
+    monkeypatch.setattr("stackbuild.run.container.select_gpus", lambda *arguments: ("all",))
     monkeypatch.setattr(type(engine), "attach", lambda self, container: started.append(container))
     api.run(NAME)
     image = engine.image(built[1]["image"])

@@ -64,3 +64,22 @@ def test_from_outside_it_is_importable_and_read_only(project, monkeypatch):
     assert shell(f"python /code/tools/go.py; touch /code/x here; {closed_to_users}") == ["one 1.2"]
     assert Path("here").exists()
     assert not (project / "x").exists()
+
+
+def test_what_the_stack_asks_for_outside_comes_after_one_agreement(project, monkeypatch):
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("LAB_KEY", "mine")
+    with Path(f"../stacks/{NAME}.yaml").open("a") as file:
+        file.write(f"run: {{mounts: ['{shipped.STACKS}:/data:ro'], env: [LAB_KEY]}}\n")
+    assert "your variable LAB_KEY" in stackbuild("run", NAME, "--", "true", expect=2).stderr
+    stackbuild("run", "--gpus=none", "--network=none", "--agree", NAME, "--", "true")
+    assert shell(f"echo $LAB_KEY; cd /data; touch x || ls {NAME}.yaml") == ["mine", f"{NAME}.yaml"]
+
+
+def test_pip_keeps_to_the_stacks_date_and_pins(project, monkeypatch):
+    monkeypatch.chdir(project)
+    script = "pip install -qU tqdm six; pip install -q 'numpy>=1.18'; pip freeze --user"
+    done = stackbuild("run", "--gpus=none", "--network=host", NAME, "--", "sh", "-c", script)
+    assert done.stdout.split() == ["tqdm==4.32.2"]  # of 2019-06-18
+    assert "numpy stays at the locked 1.16.4" in done.stderr
+    assert f"stackbuild add {NAME} 'numpy>=1.18'" in done.stderr

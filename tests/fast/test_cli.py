@@ -22,7 +22,9 @@ from stackbuild.host import shipped
 from stackbuild.host.gpus import Device, HostGpus
 from stackbuild.oci.references import Reference
 from stackbuild.probe.fitness import obstacles
-from stackbuild.run.container import parse_mount, parse_port, with_account
+from stackbuild.run.access import parse_mount
+from stackbuild.run.container import with_account
+from stackbuild.stack import values
 
 
 @pytest.fixture
@@ -141,11 +143,11 @@ def test_where_the_embedded_engine_cannot_work(
 
 
 def test_ports_are_local_unless_asked_otherwise():
-    assert parse_port("8888") == "127.0.0.1:8888:8888"
-    assert parse_port("0.0.0.0:80:8888") == "0.0.0.0:80:8888"
+    assert values.port("8888") == "127.0.0.1:8888:8888"
+    assert values.port("0.0.0.0:80:8888") == "0.0.0.0:80:8888"
     for wrong in ("0", "70000:1", "a:b"):
         with pytest.raises(InputError):
-            parse_port(wrong)
+            values.port(wrong)
 
 
 def test_mounts(tmp_path):

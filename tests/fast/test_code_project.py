@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ import pytest
 from stackbuild.code.package import read_package
 from stackbuild.engine.interface import Container, Mount
 from stackbuild.errors import InputError
+from stackbuild.host.cache import Cache
 from stackbuild.progress import SILENT
+from stackbuild.run.access import Agreements, granted
 from stackbuild.run.editable import with_project
 from stackbuild.stack.load import load
 
@@ -97,7 +100,9 @@ def test_every_way_to_describe_a_package(write, tmp_path, name, text):
 def started(file, *more):
     mounts = (Mount(Path.cwd(), "/workspace"), *more)
     container = Container("image", (), {"PATH": "/bin"}, mounts=mounts, workdir="/workspace")
-    return with_project(container, file, "/site", SILENT)
+    agreements = Agreements(Cache(Path("cache").absolute()), "stack", None, SILENT)
+    _, code = granted(file, replace(container, mounts=more), Path.cwd(), agreements, can_mount=True)
+    return with_project(container, code, Path.cwd(), "/site", SILENT)
 
 
 @pytest.mark.parametrize(
@@ -145,15 +150,13 @@ def test_a_strangers_stack_gets_no_other_folder_mounted(
         assert len(started(file, Mount(file.stack.code.folder, "/asked")).mounts) == 2
 
 
-def test_edits_come_before_an_installed_copy_whose_extensions_are_still_found(
-    stack, write, tmp_path
-):
+def test_edits_come_before_an_installed_copy_whose_extensions_are_still_found(write, tmp_path):
     write("setup.py", "setup(name='Net', package_dir={'extra': 'lib'})")
     for name in ("net/__init__.py", "site/net/__init__.py", "site/net/compiled.py", "lib/a.py"):
         write(name, f"print({name!r})")
     write("site/Net-1.0.dist-info/METADATA", "")
     container = Container("image", (), {"PATH": ""}, mounts=(Mount(tmp_path, str(tmp_path)),))
-    for name, content in with_project(container, stack(".."), "site", SILENT).files.items():
+    for name, content in with_project(container, tmp_path, tmp_path, "site", SILENT).files.items():
         if name.startswith("site/"):
             write(name, content)
     script = "import site; site.addsitedir('site'); import net.compiled, extra.a"

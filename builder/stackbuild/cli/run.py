@@ -18,16 +18,11 @@ def run(
     port: Annotated[
         list[str] | None, Option("--port", "-p", help="Publish [[ADDRESS:]HOST:]PORT. Repeatable.")
     ] = None,
-    mount: Annotated[
-        list[str] | None, Option("--mount", "-v", help="Mount FOLDER[:PLACE][:ro]. Repeatable.")
-    ] = None,
-    env: Annotated[
-        list[str] | None, Option("--env", "-e", help="Set NAME[=VALUE]. Repeatable.")
-    ] = None,
-    network: Annotated[str | None, Option(help="The engine's network: host, none, ...")] = None,
-    prefer_home: Annotated[
-        bool, Option("--prefer-home", help="Let packages in the stack's home hide locked ones.")
-    ] = False,
+    mount: options.Mounts = None,
+    env: options.Variables = None,
+    network: options.Network = None,
+    prefer_home: options.PreferHome = False,
+    agree: options.Agree = None,
     base: options.Base = None,
     gpus: options.Gpus = None,
     engine: options.Engine = None,
@@ -43,6 +38,7 @@ def run(
         env=env or (),
         network=network,
         prefer_home=prefer_home,
+        agree=agree,
         engine=engine,
         reporter=Console(),
     )

@@ -83,9 +83,7 @@ class Store:
             for path, chunks in self._shared.copies(self.path(sha256).name, size):
                 if self.add(chunks, sha256):
                     return True
-                self._reporter.notice(
-                    f"{path} does not match its hash, and is not used."
-                )
+                self._reporter.notice(f"{path} does not match its hash, and is not used.")
         return False
 
     def download(

@@ -3,25 +3,40 @@
 import getpass
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import certifi
 
+from stackbuild.engine.gpus import select_gpus
 from stackbuild.engine.interface import Container, Engine, Image, Mount
 from stackbuild.errors import InputError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.tools import driver_stub, init_program
+from stackbuild.host.gpus import detect
 from stackbuild.host.text import abridged, as_argument
 from stackbuild.image.find import Found
+from stackbuild.image.validate import hardware_of
 from stackbuild.probe import with_stub
+from stackbuild.probe.fitness import labelled_contents, obstacles
 from stackbuild.probe.runner import jit_cache
 from stackbuild.progress import Reporter
 from stackbuild.render import labels
+from stackbuild.run.access import Agreements, granted, parse_mount, parse_variable, with_ports
 from stackbuild.run.editable import with_project
-from stackbuild.run.home import hidden_modules, kept_home, site_packages, with_locked_first
+from stackbuild.run.home import (
+    hidden_modules,
+    kept_home,
+    site_packages,
+    with_locked_first,
+    with_model_caches,
+    with_pip_rules,
+)
+from stackbuild.run.links import link_notices
+from stackbuild.stack import values
 from stackbuild.stack.load import StackFile, load
+from stackbuild.stack.model import Run
 
 WORKSPACE = "/workspace"
 _CA_BUNDLE = "/etc/ssl/stackbuild-site.pem"
@@ -29,38 +44,122 @@ _INIT = "/opt/stackbuild-init"
 _NAMES_SHOWN = 5
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
-_PORT = re.compile(r"(?:(?:(?P<address>[\d.]+):)?(?P<outer>\d{1,5}):)?(?P<inner>\d{1,5}(/udp)?)")
-_MOUNT = re.compile(
-    r"(?P<source>(?:[A-Za-z]:(?=[/\\]))?.+?)(?::(?P<target>/[^:]*))?(?::(?P<mode>r[ow]))?"
-)
+
+def asked_for(
+    command: Sequence[str],
+    ports: Sequence[str] = (),
+    mounts: Sequence[str] = (),
+    env: Sequence[str] = (),
+    network: str | None = None,
+) -> Container:
+    """What the user typed. It has no image yet, so that a slip is found before an engine starts."""
+    return Container(
+        "",
+        tuple(command),
+        network=network,
+        ports=tuple(map(values.port, ports)),
+        mounts=tuple(map(parse_mount, mounts)),
+        env=dict(filter(None, map(parse_variable, env))),
+    )
+
+
+def on_image(
+    asked: Container, found: Found, gpus: str | None, engine: Engine, reporter: Reporter
+) -> Container:
+    """With its image and GPUs. Refuses an image that has failed its probe on those."""
+    host = detect()
+    selection = select_gpus(gpus, host, engine)
+    if found.record:
+        found.refuse_failure(found.record.failure_on(hardware_of(selection, host)), engine)
+    is_ours = labels.INPUTS in found.image.labels
+    contents = labelled_contents(found.image.labels) if is_ours else None
+    for obstacle in obstacles(contents, selection, host, engine):
+        reporter.notice(obstacle)
+    return replace(asked, image=found.image.handle, gpus=selection)
 
 
 def set_up(
-    asked: Container, found: Found, engine: Engine, fetcher: Fetcher, *, prefer_home: bool
+    asked: Container,
+    found: Found,
+    engine: Engine,
+    fetcher: Fetcher,
+    *,
+    here: Path,
+    prefer_home: bool = False,
+    agree: bool | None = None,
 ) -> Container:
-    """`asked` holds what the user gave: the command, GPUs, network, ports, mounts and variables."""
-    reporter = fetcher.reporter
+    """With the stack's `run` and `code`, and the caller's account, home and site. `here` is the
+    folder that the user works in."""
+    reporter, file, code = fetcher.reporter, _stack_of(found), None
+    if file:
+        agreements = Agreements(fetcher.cache, _owner(found, file), agree, reporter)
+        run, code = granted(file, asked, here, agreements, can_mount=not engine.remote)
+        asked = _with_run(asked, run, engine, reporter)
     container = replace(asked, env={}, shm_bytes=_shared_memory())
-    if engine.command_is_process_one:
-        command = (_INIT, "--", *container.command)
-        container = replace(container, command=command, files={_INIT: init_program(fetcher)})
+    site = site_packages(found) if labels.INPUTS in found.image.labels else None
     if engine.remote:
-        reporter.notice("The engine is on another machine, so this folder is not mounted.")
+        reporter.notice("The engine is on another machine, so no folder of this one is mounted.")
     else:
         kept = kept_home(found, fetcher.cache)
-        container = _as_caller(container, found, engine, kept)
+        container = _as_caller(container, found, engine, here, kept)
         if not prefer_home:
             container = _as_locked(container, found, engine, kept, reporter)
-        if (file := _stack_of(found)) and (site := site_packages(found)):
-            container = with_project(container, file, f"/opt/conda/{site}", reporter)
+        if site and code:
+            container = with_project(container, code, here, f"/opt/conda/{site}", reporter)
+        elif file and (named := file.stack.code) and not named.folder:
+            reporter.notice(
+                f"There is no folder {named.path}, so the stack's `code` is not importable."
+            )
+        if site and (home := Mount(kept, container.env["HOME"])) in container.mounts:
+            container = with_model_caches(container, home, fetcher.cache)
+        for notice in link_notices(workspace_of(container), container.mounts):
+            reporter.notice(notice)
+    if site:
+        stack = file.arguments if file else "STACK"
+        container = with_pip_rules(container, found, stack, keep_pins=not prefer_home)
     container = _with_site(container, found.image, fetcher)
+    return replace(container, env={**container.env, **asked.env})
+
+
+def ready_to_attach(
+    container: Container, image: Image, engine: Engine, fetcher: Fetcher
+) -> Container:
+    """With an init for its command, and with the GPUs' cache or else a stub of their driver."""
+    if engine.command_is_process_one:
+        files = {**container.files, _INIT: init_program(fetcher)}
+        container = replace(container, command=(_INIT, "--", *container.command), files=files)
     if container.gpus:
-        container = _with_jit_cache(container, found.image, engine)
-    container = replace(container, env={**container.env, **asked.env})
-    if not container.gpus:
-        reporter.notice("No GPU: running on the CPU, with NVIDIA's stub in place of a driver.")
-        container = with_stub(container, found.image.env, driver_stub(fetcher))
-    return container
+        return _with_jit_cache(container, image, engine)
+    fetcher.reporter.notice("No GPU: running on the CPU, with NVIDIA's stub in place of a driver.")
+    return with_stub(container, image.env, driver_stub(fetcher))
+
+
+def workspace_of(container: Container) -> Mount:
+    return next(mount for mount in container.mounts if mount.target == WORKSPACE)
+
+
+def has_own_network(container: Container, engine: Engine) -> bool:
+    return engine.publishes_ports() and container.network not in ("host", "none")
+
+
+def _with_run(asked: Container, run: Run, engine: Engine, reporter: Reporter) -> Container:
+    mounts = (Mount(one.source, one.target, one.read_only) for one in run.mounts)
+    passed = dict(filter(None, map(parse_variable, run.env)))
+    asked = replace(asked, mounts=(*mounts, *asked.mounts), env={**passed, **asked.env})
+    if has_own_network(asked, engine):
+        return with_ports(asked, run.ports, reporter)
+    if run.ports and asked.network != "none":
+        reporter.notice(
+            "The stack's ports are not published, since the container shares this machine's "
+            f"network. Have the program listen on {values.LOOPBACK}, to keep other machines out."
+        )
+    return asked
+
+
+def _owner(found: Found, file: StackFile) -> str:
+    """Any image can claim a stack's name in a label, and must not get that stack's agreement so."""
+    is_named = found.file or found.reference.startswith(f"{file.repository}:")
+    return f"{file.location.path.resolve()}{'' if is_named else f' {found.image.handle}'}"
 
 
 def _stack_of(found: Found) -> StackFile | None:
@@ -73,7 +172,9 @@ def _stack_of(found: Found) -> StackFile | None:
         return None
 
 
-def _as_caller(container: Container, found: Found, engine: Engine, kept: Path) -> Container:
+def _as_caller(
+    container: Container, found: Found, engine: Engine, here: Path, kept: Path
+) -> Container:
     """PyTorch, for one, fails under a user id that has no name."""
     uid, gid = (getattr(os, call, lambda: 1000)() for call in ("getuid", "getgid"))
     name = "root" if uid == 0 else _user_name()
@@ -89,7 +190,7 @@ def _as_caller(container: Container, found: Found, engine: Engine, kept: Path) -
     if (uid == 0 or engine.caller_owns_files) and labels.INPUTS in found.image.labels:
         files["/opt/conda/pip.conf"] = b"[install]\nuser = true\n"
     path = f"{home}/.local/bin:{found.image.env.get('PATH', '/usr/bin:/bin')}"
-    mounts = [Mount(Path.cwd(), WORKSPACE), Mount(kept, home), *container.mounts]
+    mounts = [Mount(here, WORKSPACE), Mount(kept, home), *container.mounts]
     env = {"HOME": home, "USER": name, "LOGNAME": name, "PATH": path}
     # The real home is mounted over the stack's, and its ~/.local is for the host's Python.
     if any(_shows_real_home(mount, home) for mount in container.mounts):
@@ -131,7 +232,7 @@ def _as_locked(
     subject = found.file.arguments if found.file else as_argument(found.reference)
     reporter.notice(
         f"The stack's home has its own {names}, from a `pip install`. The locked version is used. "
-        "To change a version, put it under `pip` in the stack. To remove the copy, run "
+        "To change a version, use `stackbuild add`. To remove the copy, run "
         f"`stackbuild run {subject} --prefer-home -- pip uninstall PACKAGE`."
     )
     return with_locked_first(container, found)
@@ -174,31 +275,3 @@ def _shared_memory() -> int:
     """Data loaders overflow the default 64 MB. This is a limit, and reserves nothing."""
     sysconf = getattr(os, "sysconf", None)
     return int(sysconf("SC_PAGE_SIZE") * sysconf("SC_PHYS_PAGES") // 2) if sysconf else 8 << 30
-
-
-def parse_port(text: str) -> str:
-    match = _PORT.fullmatch(text)
-    inner = match["inner"].partition("/")[0] if match else "0"
-    if not match or not all(0 < int(port) < 65536 for port in (inner, match["outer"] or inner)):
-        raise InputError(f"`{text}` is not a port", fix="Write 8888, 9000:8888 or 0.0.0.0:80:8888.")
-    # A notebook is a shell for whoever reaches it, so other machines have to be asked for.
-    return f"{match['address'] or '127.0.0.1'}:{match['outer'] or inner}:{match['inner']}"
-
-
-def parse_mount(text: str) -> Mount:
-    match = _MOUNT.fullmatch(text)
-    source = Path(os.path.expanduser(match["source"] if match else "")).absolute()
-    if not match or not source.exists():
-        fix = "Write FOLDER, FOLDER:/place or FOLDER:/place:ro, with a folder that exists."
-        raise InputError(f"can't mount `{text}`: there is no {source}", fix=fix)
-    target = match["target"] or "/" + source.as_posix().removeprefix(source.drive).lstrip("/")
-    return Mount(source, target, match["mode"] == "ro")
-
-
-def parse_variable(text: str) -> tuple[str, str] | None:
-    """`NAME=value`, or `NAME` to hand on the caller's own if it is set."""
-    name, equals, given = text.partition("=")
-    value = given if equals else os.environ.get(name)
-    if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\n" in (value or ""):
-        raise InputError(f"`{text}` is not NAME or NAME=value on one line")
-    return None if value is None else (name, value)

@@ -15,14 +15,10 @@ from pathlib import Path, PurePosixPath
 
 from stackbuild.code.package import DESCRIPTIONS, Package, read_packages
 from stackbuild.engine.interface import Container, Mount
-from stackbuild.errors import InputError
-from stackbuild.host.text import as_argument
 from stackbuild.progress import Reporter
-from stackbuild.stack.load import StackFile
 
 _ELSEWHERE = "/code"
 _INSTALLED = "/opt/stackbuild-project"
-_SIGNS_OF_CODE = (*DESCRIPTIONS, "*.py", "*.ipynb", "[!.]*/*.py", "src/*/*.py")
 _PYTHON = "/opt/conda/bin/python"
 _COMMAND = """\
 #!{python}
@@ -39,15 +35,10 @@ if __name__ == "__main__":
 
 
 def with_project(
-    container: Container, file: StackFile, site_packages: str, reporter: Reporter
+    container: Container, folder: Path, here: Path, site_packages: str, reporter: Reporter
 ) -> Container:
-    """The container already has the current folder as its working folder."""
-    if not (code := file.stack.code):
-        return container
-    if not (folder := code.folder):
-        reporter.notice(f"There is no folder {code.path}, so the stack's `code` is not importable.")
-        return container
-    container, place = _mounted(container, folder, file, reporter)
+    """The container already has `here` as its working folder."""
+    container, place = _mounted(container, folder, here, reporter)
     own, *inner = read_packages(folder)
 
     def inside(path: Path) -> bytes:
@@ -74,19 +65,13 @@ def with_project(
 
 
 def _mounted(
-    container: Container, folder: Path, file: StackFile, reporter: Reporter
+    container: Container, folder: Path, here: Path, reporter: Reporter
 ) -> tuple[Container, PurePosixPath]:
     """With the project in view, and its path there."""
     for mount in container.mounts:
         if folder.is_relative_to(source := mount.source.resolve()):
             return container, PurePosixPath(mount.target, folder.relative_to(source).as_posix())
-    if danger := _danger(folder, file):
-        raise InputError(
-            f"`code` names {folder}, which is not mounted because {danger}",
-            where=str(file.location.path),
-            fix=f"Name the project's folder. If this is it, add `-v {as_argument(str(folder))}`.",
-        )
-    here, workspace = Path.cwd(), container.workdir or "/"
+    workspace = container.workdir or "/"
     if here.is_relative_to(folder) and Mount(here, workspace) in container.mounts:
         # The whole project takes the place of the current folder, so that `../data` works too.
         if not any(os.path.exists(folder / name) for name in (".git", *DESCRIPTIONS)):
@@ -101,23 +86,6 @@ def _mounted(
     reporter.notice(f"The stack's `code`, {folder}, is mounted read-only at {target}.")
     mount = Mount(folder, target, read_only=True)
     return replace(container, mounts=(*container.mounts, mount)), PurePosixPath(target)
-
-
-def _danger(folder: Path, file: StackFile) -> str | None:
-    """A stack may be a stranger's, and whatever runs in its image can read what is mounted."""
-    stack = file.location.path.resolve()
-    if Path.home().resolve().is_relative_to(folder):
-        return "it holds your home folder"
-    for one in (folder, *folder.parents):
-        is_chosen = Path.cwd().is_relative_to(one) or stack.is_relative_to(one)
-        if one.name.startswith(".") and not is_chosen:
-            return f"{one.name} is a hidden folder"
-    checkout = next((one for one in stack.parents if os.path.exists(one / ".git")), None)
-    if checkout and folder in checkout.parents and not os.path.exists(folder / ".gitmodules"):
-        return "it lies above the stack's own repository"
-    if not any(True for sign in _SIGNS_OF_CODE for _ in folder.glob(sign)):
-        return "it has no Python code in or just below its top"
-    return None
 
 
 def _metadata(package: Package) -> Iterator[tuple[str, str]]:

@@ -1,13 +1,17 @@
-"""The home folder that lasts between the runs of a stack, and what `pip install` left in it."""
+"""The home folder that lasts between the runs of a stack: what `pip install` puts in it, and the
+caches in it that all stacks share."""
 
 import hashlib
+import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
 
-from stackbuild.engine.interface import Container, Engine
+from stackbuild.engine.interface import Container, Engine, Mount
 from stackbuild.errors import InputError
+from stackbuild.facts.tables import table
 from stackbuild.facts.versions import minor
 from stackbuild.host.cache import Cache
 from stackbuild.image.find import Found
@@ -30,6 +34,35 @@ def kept_home(found: Found, cache: Cache) -> Path:
     if location and not location.shipped:
         name += "-" + hashlib.sha256(bytes(location.path.resolve())).hexdigest()[:8]
     return cache.user_home(re.sub(r"[^\w.-]|^\.", "_", name))
+
+
+def with_model_caches(container: Container, home: Mount, cache: Cache) -> Container:
+    """Only downloads are shared. The folders around them hold tokens, settings and code."""
+    shared = []
+    for row in table("model-caches", Path(__file__).parent):
+        own, place = home.source.resolve() / row["path"], PurePosixPath(home.target, row["path"])
+        over = [one for one in container.mounts if place.is_relative_to(one.target)]
+        # The container may have left a link in its home, which must not be followed out here.
+        if max(over, key=lambda one: len(one.target)) != home or os.path.realpath(own) != str(own):
+            continue
+        with suppress(OSError):
+            own.mkdir(parents=True, exist_ok=True)  # or the engine would make it, as root
+            if not any(own.iterdir()):  # what a stack has downloaded for itself is not hidden
+                (folder := cache.entry("models", row["name"])).mkdir(mode=0o700, exist_ok=True)
+                shared.append(Mount(folder, str(place)))
+    return replace(container, mounts=(*container.mounts, *shared))
+
+
+def with_pip_rules(container: Container, found: Found, stack: str, *, keep_pins: bool) -> Container:
+    """`stack` is how the user names it to `add`."""
+    site = f"/opt/conda/{site_packages(found)}"
+    start = f"import stackbuild_pip; stackbuild_pip.install({stack!a}, {keep_pins})\n"
+    script = files("stackbuild.run") / "scripts/stackbuild_pip.py"
+    added = {
+        f"{site}/stackbuild-pip.pth": start.encode(),
+        f"{site}/stackbuild_pip.py": script.read_bytes(),
+    }
+    return replace(container, files={**container.files, **added})
 
 
 def hidden_modules(kept: Path, found: Found, engine: Engine) -> list[str]:

@@ -20,7 +20,7 @@ from stackbuild.oci.references import local_repository, variant_of
 from stackbuild.stack import values
 from stackbuild.stack.catalogue import Location, find, find_all, refuse_namesake
 from stackbuild.stack.document import Document, read_document
-from stackbuild.stack.model import Code, ProbeChecks, Stack, package_name
+from stackbuild.stack.model import Code, ProbeChecks, Run, Stack, package_name
 from stackbuild.stack.source import Source
 from stackbuild.stack.values import BadValueError
 
@@ -30,7 +30,13 @@ _DAMAGED_LOCK = (OSError, ValueError, LookupError, TypeError, AttributeError, Re
 # What other tools call a stack's keys, for "Did you mean".
 _OTHER_WORDS = {"packages": "pip", "requirements": "pip", "dependencies": "pip", "image": "base"}
 _OTHER_WORDS |= {"from": "base", "environment": "env", "date": "as_of"}
-_MAPPINGS: dict[str, type[values.Strict]] = {"probe": ProbeChecks, "source": Source, "code": Code}
+_OTHER_WORDS |= {"volumes": "mounts", "mounts": "run", "ports": "run"}
+_MAPPINGS: dict[str, type[values.Strict]] = {
+    "probe": ProbeChecks,
+    "source": Source,
+    "code": Code,
+    "run": Run,
+}
 
 
 @dataclass(frozen=True)
@@ -225,7 +231,7 @@ def _merge(parent: Stack, child: Stack, keys: set[str]) -> Stack:
                 name: source.over(inherited[name]) if name in inherited else source
                 for name, source in own.items()
             }
-        elif key == "code" and inherited and own:
+        elif (key == "code" and inherited and own) or key == "run":
             merged[key] = own.over(inherited)
         elif key == "probe":
             merged[key] = ProbeChecks.model_construct(
@@ -254,7 +260,9 @@ def _input_error(detail: Any, document: Document) -> InputError:
     where = document.where(place)
     if detail["type"] == "extra_forbidden":
         known = list((_MAPPINGS[place[0]] if len(place) > 1 else Stack).model_fields)
-        words = {word: word for word in known} | (_OTHER_WORDS if len(place) == 1 else {})
+        words = {word: word for word in known} | {
+            other: key for other, key in _OTHER_WORDS.items() if key in known and other not in known
+        }
         nearest = difflib.get_close_matches(place[-1], words, 1)
         fix = (
             f"Did you mean `{words[nearest[0]]}`?" if nearest else f"The keys: {', '.join(known)}."
@@ -265,6 +273,8 @@ def _input_error(detail: Any, document: Document) -> InputError:
         shape = "the keys imports, checks and timeout"
     elif place == ("code",):
         shape = "one folder, or the keys path, exclude and ignore"
+    elif place == ("run", "env"):
+        shape = "a list of names, such as [HF_TOKEN]. Values go in the stack's own `env`"
     elif place[:-1] == ("source",):
         shape = "keys such as `git: URL` or `path: FOLDER`"
     return InputError(f"`{place[-1]}` takes {shape}", where=where)

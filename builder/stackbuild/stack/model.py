@@ -25,7 +25,7 @@ from stackbuild.stack.source import Source, by_package, is_local, near_the_stack
 from stackbuild.stack.values import LIST, SCALAR, TEXTS, BadValueError, Strict, Variables, text
 
 # These are about one user's machine: no lock, image or bundle depends on them or holds them.
-_PERSONAL = {"code"}
+_PERSONAL = {"code", "run"}
 
 
 def _version(what: str) -> BeforeValidator:
@@ -113,6 +113,64 @@ def _code(value: object) -> object:
     return {"path": value} if isinstance(value, str) else value
 
 
+class StackMount(Strict):
+    source: Path  # with its links followed, so that it shows where it really leads
+    target: str
+    read_only: bool
+
+
+def _mount(value: object, info: ValidationInfo) -> object:
+    near = Path((info.context or {}).get("folder", ""))
+
+    def parse(typed: str) -> StackMount:
+        # As typed first: a name may really hold full-width characters.
+        spellings = (typed.strip(), values.plain(typed).replace("\\", "/"))
+        mounts = [values.mount(one, near) for one in spellings]
+        source, target, read_only = next((m for m in mounts if os.path.exists(m[0])), mounts[1])
+        if ":" in source.name and not os.path.exists(source):
+            fix = "Write FOLDER:/place, and end it with :ro to make it read-only."
+            raise InputError(f"{typed!a} does not give an absolute place to mount at", fix=fix)
+        return StackMount(source=Path(os.path.realpath(source)), target=target, read_only=read_only)
+
+    if isinstance(value, dict):
+        fix = "Write FOLDER:/place or FOLDER:/place:ro, with no space after a colon."
+        raise BadValueError(InputError("a mount is one piece of text", fix=fix))
+    return values.parsed(value, parse)
+
+
+class Run(Strict):
+    """What `stackbuild run` adds to the container. Only then need its folders exist."""
+
+    mounts: Annotated[tuple[Annotated[StackMount, BeforeValidator(_mount)], ...], LIST, TEXTS] = (
+        Field(default=(), description="FOLDER[:PLACE][:ro], with FOLDER from this file.")
+    )
+    ports: Annotated[tuple[Annotated[str, text(values.local_port)], ...], LIST, TEXTS] = Field(
+        default=(), description="PORT or HOST_PORT:PORT, published on loopback."
+    )
+    env: Annotated[tuple[Annotated[str, text(values.passed_variable)], ...], LIST, TEXTS] = Field(
+        default=(), description="Names of the caller's variables to pass on."
+    )
+
+    def over(self, parent: Self) -> Self:
+        """Of two mounts at one place, or two uses of one port, the later counts."""
+        mounts = {mount.target: mount for mount in parent.mounts + self.mounts}
+        inner = {port.split(":")[2] for port in self.ports}
+        ports = (*(port for port in parent.ports if port.split(":")[2] not in inner), *self.ports)
+        update = {
+            "mounts": tuple(mounts.values()),
+            "ports": tuple({(one.split(":")[1], "udp" in one): one for one in ports}.values()),
+            "env": tuple(dict.fromkeys(parent.env + self.env)),
+        }
+        return self.model_copy(update=update)
+
+
+def _run(value: object) -> object:
+    if isinstance(value, dict):
+        return {k: v for k, v in value.items() if v is not None or k not in Run.model_fields}
+    fix = "A stack runs no commands as it is built. List packages under `pip`, `conda` or `apt`."
+    raise BadValueError(InputError("this takes the keys mounts, ports and env", fix=fix))
+
+
 class Stack(Strict):
     """A stackbuild stack. It needs `framework`, itself or through `extends`."""
 
@@ -171,6 +229,9 @@ class Stack(Strict):
     code: Annotated[
         Code | None, BeforeValidator(_code, json_schema_input_type=str | Code | None)
     ] = Field(default=None, description="Your project: its folder, from this file.")
+    run: Annotated[Run, BeforeValidator(_run, json_schema_input_type=Run | None)] = Field(
+        default_factory=Run, description="Mounts, ports and variables for `stackbuild run`."
+    )
 
     def question(self) -> Question:
         """What `check` is asked about this stack."""

@@ -3,10 +3,13 @@
 The first half is plain functions that raise InputError. The second fits them to pydantic.
 """
 
+import os
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable
 from datetime import date
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -19,11 +22,17 @@ from stackbuild.distributions.file_names import parse_file_name, url_file_name
 from stackbuild.errors import InputError
 from stackbuild.oci.references import Reference
 
+LOOPBACK = "127.0.0.1"
 BASES = ("nvidia", "packages", "legacy")
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-")
 _CONDA = re.compile(r"(?:[\w-]+::)?(?P<name>\w[\w.-]*)(?:[ =<>!~][\w.*,|=<>!~+ -]*)?", re.ASCII)
 _LIST_OF_PACKAGES = re.compile(r"[^\s@=<>;]+\.(txt|in|pip|toml|lock)|[^\s@]*env\w*\.ya?ml", re.I)
 _APT = re.compile(r"[a-z0-9][a-z0-9+.-]+(=[0-9][\w.+:~-]*)?", re.ASCII)
+_PORT = re.compile(r"(?:(?:(?P<address>[\d.]+):)?(?P<outer>\d{1,5}):)?(?P<inner>\d{1,5}(/udp)?)")
+_DRIVE = "[A-Za-z]" if os.name == "nt" else "[A-Z]"  # elsewhere `x:/data` mounts a folder x
+_MOUNT = re.compile(
+    rf"(?P<source>(?:{_DRIVE}:(?=[/\\]))?.+?)(?::(?P<target>/[^:]*))?(?::(?P<mode>r[ow]))?"
+)
 
 # Editors read `10.0` as a number, though stackbuild reads every scalar as text.
 SCALAR = WithJsonSchema({"type": ["string", "number", "null"]})
@@ -156,13 +165,53 @@ def variable(name: str, value: str) -> None:
     if is_secret_variable(name, value):
         raise InputError(
             f"`{name}` holds a credential, which anyone with the image or the stack could read",
-            fix=f"Leave it out, and pass it when you run: `stackbuild run -e {name} ...`. "
+            fix=f"Leave it out, and pass it when you run: `run: {{env: [{name}]}}` in the stack, "
+            f"or `stackbuild run -e {name} ...`. "
             "The login of an index or a repository belongs in ~/.netrc.",
         )
     if any(unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") for c in value):
         raise InputError(f"the value of {name} holds a line break or a control character")
     if re.search(rf"\$\{{?{name}\b", value):
         raise InputError(f"${name} is not expanded in `env`", fix="Write the whole value out.")
+
+
+def passed_variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name := plain(text), re.ASCII):
+        shown = re.sub(r"(?s)([=:]).+", r"\1...", name)
+        fix = "List names alone: the values are the caller's. Fixed ones go in the stack's `env`."
+        raise InputError(f"{shown!a} is not a variable's name", fix=fix)
+    return name
+
+
+def port(text: str) -> str:
+    """As ADDRESS:HOST_PORT:CONTAINER_PORT."""
+    match = _PORT.fullmatch(plain(text))
+    inner = match["inner"].partition("/")[0] if match else "0"
+    if not match or not all(0 < int(port) < 65536 for port in (inner, match["outer"] or inner)):
+        raise InputError(f"`{text}` is not a port", fix="Write 8888, or 9000:8888.")
+    # A notebook is a shell for whoever reaches it, so other machines have to be asked for.
+    return f"{match['address'] or LOOPBACK}:{int(match['outer'] or inner)}:{match['inner']}"
+
+
+def local_port(text: str) -> str:
+    if not (published := port(text)).startswith(f"{LOOPBACK}:"):
+        fix = f"Leave out the address. To let other machines in, pass `run -p {published}`."
+        raise InputError("a stack's ports are for this machine only", fix=fix)
+    return published
+
+
+def mount(text: str, near: Path = Path()) -> tuple[Path, str, bool]:
+    """The folder, its place in the container, and whether it is read-only."""
+    if not (match := _MOUNT.fullmatch(text)) or "\0" in text:
+        fix = "Write FOLDER, FOLDER:/place or FOLDER:/place:ro."
+        raise InputError(f"{text!a} is not a folder to mount", fix=fix)
+    source = (near / os.path.expanduser(match["source"])).absolute()
+    place = match["target"] or source.as_posix().removeprefix(source.drive)
+    if (target := posixpath.normpath("/" + place.lstrip("/"))) == "/":
+        raise InputError(
+            f"`{text}` would hide the whole image", fix="Give it a place: FOLDER:/data"
+        )
+    return source, target, match["mode"] == "ro"
 
 
 def _linked_project(address: str) -> str:

@@ -49,3 +49,19 @@ Cudnn = Annotated[str | None, Option(help="The cuDNN version.")]
 Python = Annotated[str | None, Option(help="The Python version.")]
 Gpu = Annotated[list[str] | None, Option(help="A GPU's name or compute capability. Repeatable.")]
 Driver = Annotated[str | None, Option(help="The NVIDIA driver's version, such as 535.")]
+Mounts = Annotated[
+    list[str] | None, Option("--mount", "-v", help="Mount FOLDER[:PLACE][:ro]. Repeatable.")
+]
+Variables = Annotated[list[str] | None, Option("--env", "-e", help="Set NAME[=VALUE]. Repeatable.")]
+Network = Annotated[str | None, Option(help="The engine's network: host, none, ...")]
+PreferHome = Annotated[
+    bool, Option("--prefer-home", help="Let packages in the stack's home hide locked ones.")
+]
+Agree = Annotated[
+    bool | None,
+    Option(
+        "--agree/--no-agree",
+        help="Give the stack the outside folders and variables that it lists, or go on without.",
+        show_default=False,
+    ),
+]
