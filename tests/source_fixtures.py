@@ -1,7 +1,9 @@
 """Small packages to compile, as their authors would keep them."""
 
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
 _WHO = {
     f"GIT_{role}_{key}": value
@@ -108,3 +110,52 @@ __global__ void twice(float *x) { x[blockIdx.x] *= 2; }
 void launch(float *x, int n, cudaStream_t stream) { twice<<<n, 1, 0, stream>>>(x); }
 """,
 }
+
+# All that makes a released extension hard to build without a GPU or a network.
+SHY_EXTENSION = {
+    "setup.py": """\
+import os, subprocess, sys, urllib.request
+import psutil, torch
+from packaging.version import Version
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+if os.getenv("SHY_FORCE_BUILD", "FALSE") != "TRUE":
+    urllib.request.urlretrieve("http://127.0.0.1:9/shy.whl", "shy.whl")
+wanted = "--cuda_ext" in sys.argv
+if wanted:
+    sys.argv.remove("--cuda_ext")
+
+class Nvcc(build_ext):
+    def build_extension(self, extension):
+        target = self.get_ext_fullpath(extension.name)
+        self.mkpath(target.rpartition("/")[0])
+        subprocess.check_call(["nvcc", "-gencode", "arch=compute_35,code=sm_35", "--shared",
+                               "-DGPU=%d%d" % torch.cuda.get_device_capability(),
+                               "-Xcompiler=-fPIC", "-o", target, *extension.sources])
+
+extensions = []
+if os.environ.get("SHY_KERNELS") == "1":
+    if wanted and torch.cuda.is_available() and DETECTED:
+        extensions.append(Extension("shy.kernels", ["csrc/shy.cu"]))
+setup(name="shy", version="1.0", packages=["shy"], ext_modules=extensions,
+      cmdclass={"build_ext": Nvcc})
+""",
+    "csrc/shy.cu": """\
+__global__ void twice(float *x) { x[threadIdx.x] *= 2; }
+extern "C" void launch(float *x, int n) { twice<<<1, n>>>(x); }
+extern "C" int gpu() { return GPU; }
+""",
+    "shy/__init__.py": """\
+import ctypes, glob
+def gpu():
+    return ctypes.CDLL(glob.glob(__path__[0] + "/kernels*.so")[0]).gpu()
+""",
+}
+
+
+def sdist_link(folder, name, files):
+    """A requirement that links to these files, as version 1.0."""
+    write_files(folder / f"{name}-1.0", files)
+    path = shutil.make_archive(str(folder / f"{name}-1.0"), "gztar", folder, f"{name}-1.0")
+    return f"{name} @ {Path(path).as_uri()}"

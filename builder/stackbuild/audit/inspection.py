@@ -12,6 +12,7 @@ from stackbuild.audit.loader import LibraryRequest, Loader
 from stackbuild.audit.result import Audit, CompiledPackage
 from stackbuild.audit.startup import Startup, start
 from stackbuild.audit.tree import NOT_ELF, Binary, Damaged, FileTree
+from stackbuild.lock.recipe import MUST_HAVE_KERNELS
 
 LISTS = "/opt/stackbuild/compiled"
 
@@ -47,6 +48,13 @@ def inspect_image(
         for package in packages
         for soname in package.missing
     )
+    hollow = (
+        f"{package.name} was compiled without GPU kernels, though its setup.py has CUDA code. It "
+        "may ask for a variable or look for a GPU: read the build's log, and list it under "
+        "`source` with that `env`, or with `cuda: false` if you mean to do without."
+        for package in packages
+        if MUST_HAVE_KERNELS in compiled[package.name] and not (package.sass or package.ptx)
+    )
     return replace(
         audit,
         missing=missing,
@@ -55,6 +63,7 @@ def inspect_image(
             *library_problems(tree, startup),
             *missing_compilers(tree, env, install),
             *unloadable,
+            *hollow,
         ),
         notes=(*notes, *triton_notes(tree, env, install)),
     )

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import TypeAdapter
@@ -36,6 +37,38 @@ def parse_declared(text: str) -> Requirement | None:
     return None
 
 
+# What setup.py files use without declaring it, and the requirement for each.
+_UNDECLARED = {name: name for name in ("cffi", "cmake", "ninja", "packaging", "psutil", "pybind11")}
+_UNDECLARED |= {"pkg_resources": "setuptools<81", "setuptools_scm": "setuptools-scm"}
+
+
+@dataclass(frozen=True)
+class Native:
+    """What building an sdist compiles, and what it takes to make it do so."""
+
+    cpp: bool = False
+    # `kernels`: it compiles .cu files. `toolkit`: it only builds on CUDA's headers and libraries.
+    # `optional`: it holds .cu files, and nothing shows that its build compiles them.
+    cuda: Literal["none", "optional", "toolkit", "kernels"] = "none"
+    switches: tuple[tuple[str, str], ...] = ()  # variables that turn its CUDA code on
+    options: tuple[str, ...] = ()  # arguments of setup.py that do so
+    switched_off: tuple[str, ...] = ()  # variables that would, where it is not clear which is meant
+    tools: tuple[str, ...] = ()  # modules that setup.py can't do without
+    programs: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()  # those that setup.py fixes, the oldest first
+    oldest_cuda: str | None = None
+    lacking: str | None = None  # a file that it compiles and its author left out
+
+    @property
+    def is_extension(self) -> bool:
+        return self.cpp or self.cuda != "none"
+
+    @property
+    def build_requires(self) -> list[str]:
+        """What an extension takes, whether or not it says so."""
+        return [_UNDECLARED[one] for one in self.tools if self.is_extension and one in _UNDECLARED]
+
+
 @dataclass(frozen=True)
 class Declared:
     requires: tuple[str, ...] = ()
@@ -44,6 +77,7 @@ class Declared:
     build_requires: tuple[str, ...] = ()
     build_imports: tuple[str, ...] = ()  # modules that setup.py imports, declared or not
     compiles: bool = False
+    native: Native | None = None
 
 
 _STORED = TypeAdapter(Declared)

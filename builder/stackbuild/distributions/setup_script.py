@@ -48,7 +48,7 @@ class SetupScript:
         self._entries: dict[str, list[tuple[str, _Value]]] = defaultdict(list)  # of each dict
         self._calls: list[ast.Call] = []
         self._steps = 0
-        pending: list[tuple[ast.AST, tuple[str, ...]]] = [(_parse(text, shown), ())]
+        pending: list[tuple[ast.AST, tuple[str, ...]]] = [(parse_script(text, shown), ())]
         while pending:
             node, markers = pending.pop()
             self._note(node, markers)
@@ -192,20 +192,20 @@ def _marker(test: ast.expr, holds: bool) -> str | None:
     """The marker that is true when the test has that outcome, if there is one."""
     match test:
         case ast.Call(ast.Attribute(subject, "startswith"), [ast.Constant(value=str() as start)]):
-            if name := _MARKER_NAMES.get(_dotted(subject)):
+            if name := _MARKER_NAMES.get(dotted(subject)):
                 return f"{start!r} {'in' if holds else 'not in'} {name}"
         case ast.Compare(subject, [operator], [other]) if type(operator) in _OPERATORS:
             sign = _OPERATORS[type(operator)][0 if holds else 1]
-            if (name := _MARKER_NAMES.get(_dotted(subject))) and isinstance(other, ast.Constant):
+            if (name := _MARKER_NAMES.get(dotted(subject))) and isinstance(other, ast.Constant):
                 return f"{name} {sign} {str(other.value)!r}"
             return _python_marker(subject, sign, other)
     return None
 
 
 def _python_marker(subject: ast.expr, sign: str, other: ast.expr) -> str | None:
-    is_part = isinstance(subject, ast.Subscript) or _dotted(subject).endswith(".major")
+    is_part = isinstance(subject, ast.Subscript) or dotted(subject).endswith(".major")
     whole = getattr(subject, "value", None) if is_part else subject
-    if not isinstance(whole, ast.expr) or _dotted(whole) not in (
+    if not isinstance(whole, ast.expr) or dotted(whole) not in (
         "sys.version_info",
         "version_info",
     ):
@@ -224,7 +224,7 @@ def _python_marker(subject: ast.expr, sign: str, other: ast.expr) -> str | None:
     return f"python_full_version {'>=' if '>' in sign else '<'} '{version}'"
 
 
-def _dotted(node: ast.expr) -> str:
+def dotted(node: ast.expr) -> str:
     match node:
         case ast.Name(id=name):
             return name
@@ -248,7 +248,7 @@ def _marked(text: str, markers: tuple[str, ...]) -> str:
     return "\n".join(lines)
 
 
-def _parse(text: str, shown: str) -> ast.Module:
+def parse_script(text: str, shown: str) -> ast.Module:
     modern = text.expandtabs(8)
     for pattern, replacement in _PYTHON_2:
         modern = pattern.sub(replacement, modern)

@@ -118,7 +118,7 @@ def _judge(
     if not current:
         return unsound(f"it was first published on {release.published}, after {index.as_of}")
     top = module.partition(".")[0]
-    for row in table("namesakes", DATA):
+    for row in table("namesakes"):
         if row["distribution"] == distribution:
             return unsound(f"code that imports {top} nearly always means {row['meant']}")
     # The first step into the module is enough to know it by, and outlives what lies below it.

@@ -193,6 +193,9 @@ def _unbuilt(error: StepError, lock: Lock) -> list[Problem]:
     """The sdist that the log names last is the one at which pip stopped."""
     log = error.log.read_text(encoding="utf-8", errors="replace")
     places = {one: log.rfind(f"Building {one.file_name}") for one in lock.layer("user", "sdist")}
+    places |= {
+        one.archive: log.rfind(f"Compiling {one.name} with") for one in lock.sources if one.from_pip
+    }
     if not places or max(places.values()) < 0:
         return []
     sdist = max(places, key=places.__getitem__)

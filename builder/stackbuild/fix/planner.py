@@ -95,7 +95,9 @@ class Planner:
         return draft
 
     def _compiled(self, draft: EditedStack) -> set[str]:
-        return {one.name for one in self.lock(draft).layer("user", "sdist") if one.compiles}
+        lock = self.lock(draft)
+        sdists = {one.name for one in lock.layer("user", "sdist") if one.compiles}
+        return sdists | {one.name for one in lock.sources if one.from_pip}
 
     def _read_code(self, draft: EditedStack) -> None:
         if (code := draft.file.stack.code) and code.folder:

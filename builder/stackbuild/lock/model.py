@@ -40,6 +40,7 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+~:!-]*$")]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Day = Annotated[str, AfterValidator(lambda text: date.fromisoformat(text).isoformat())]
 _Moment = Annotated[str, Field(pattern=r"^\d{8}T\d{6}Z$")]
+_Switch = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]
 _FILE_NAME = re.compile(r"\w[\w.+~%:!-]*", re.ASCII)
 
 # Other tools also write NAME.lock. These tell ours, and are matched with all spaces left out.
@@ -100,6 +101,12 @@ class Compilation(Frozen):
     gcc: Word | None = None
     architectures: tuple[Word, ...] = ()  # empty if it gets no nvcc
     network: bool = False
+    from_pip: bool = False  # an sdist that `pip` leads to, with no entry under `source`
+    kernels: bool = False  # the audit fails if the result has none
+    builds_on: tuple[Word, ...] = ()  # other sources, which are installed where it compiles
+    # The variables and the arguments of its setup.py that turn its CUDA code on.
+    switches: tuple[tuple[_Switch, _Switch], ...] = ()
+    options: tuple[Annotated[str, Field(pattern=r"^--[a-z_-]+$")], ...] = ()
     archive: Artifact
     patches: tuple[Artifact, ...] = ()
     toolchain: tuple[Artifact, ...] = ()  # gcc and nvcc, which packages share

@@ -14,6 +14,8 @@ FIRST_STAGE = "python"
 # In `path`, this stands for the PATH of the base image.
 INHERITED_PATH = "${PATH}"
 # With no base image, the system's step has this file, which is unpacked before it runs.
+# A line of an image's list of a compiled package's libraries, for the audit.
+MUST_HAVE_KERNELS = "# must have kernels"
 MOUNT_POINTS = "mount-points.tar"
 LABEL_PREFIX = "org.stackbuild."
 # The stack gives these two, whatever the recipe says.
@@ -89,6 +91,7 @@ class RecipeStep(Frozen):
     mount: _Name | None = None  # the stage whose /built it sees as /.built
     # The source that it compiles. If the stack gives that source the network, the step has it.
     compiles: Line | None = None
+    alone: bool = False  # it takes all the memory, so no other such step runs beside it
     pins: tuple[str, ...] = ()  # the paths of packages that keep their file names
     files: dict[str, StepFile] = {}  # all others, by their paths
 

@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
 from stackbuild.facts.cuda import DEBIAN_TOOLKIT, nvcc_for
 from stackbuild.facts.versions import minor
 from stackbuild.lock.model import Artifact, Compilation, Lock
-from stackbuild.lock.recipe import RecipeStage, RecipeStep, StepFile
+from stackbuild.lock.recipe import MUST_HAVE_KERNELS, RecipeStage, RecipeStep, StepFile
 from stackbuild.plan.files import (
+    PYTHON_PREFIX,
     conda_files,
     deb_files,
     lines,
@@ -32,10 +34,18 @@ class SourceBuild:
     preparation: tuple[RecipeStep, ...]
     compile: RecipeStep
     install: RecipeStep
+    as_tool: RecipeStep | None = None  # installs it where another source compiles
+    builds_on: tuple[str, ...] = ()
 
-    def stage(self, parent: str) -> RecipeStage:
-        last = self.compile.model_copy(update={"compiles": self.name})
-        return RecipeStage(name=self._stage_name, parent=parent, steps=(*self.preparation, last))
+    def stage(self, parent: str, others: Sequence["SourceBuild"] = ()) -> RecipeStage:
+        below = (
+            one.as_tool.model_copy(update={"mount": one._stage_name})
+            for one in others
+            if one.as_tool and one.name in self.builds_on
+        )
+        last = self.compile.model_copy(update={"compiles": self.name, "alone": True})
+        steps = (*self.preparation, *below, last)
+        return RecipeStage(name=self._stage_name, parent=parent, steps=steps)
 
     def step_in_image(self) -> RecipeStep:
         return self.install.model_copy(update={"mount": self._stage_name})
@@ -45,9 +55,19 @@ class SourceBuild:
         return f"compile-{self.name}"
 
 
-def source_build(one: Compilation, source: Source, lock: Lock) -> SourceBuild:
+def in_build_order(builds: Sequence[SourceBuild]) -> list[SourceBuild]:
+    """Each after those that it builds on."""
+    by_name = {one.name: one for one in builds}
+    order = TopologicalSorter({one.name: one.builds_on for one in builds}).static_order()
+    return [by_name[name] for name in order if name in by_name]
+
+
+def source_build(
+    one: Compilation, source: Source, lock: Lock, first: RecipeStep | None = None
+) -> SourceBuild:
+    """`first` brings system packages that the compilers' pins count on."""
     cuda = minor(lock.target.cuda)
-    preparation = []
+    preparation = [first] if first and not one.is_framework else []
     if one.gcc:
         debs = _of_kind(one.toolchain, "deb")
         files = deb_files([deb for deb in debs if deb.name not in DEBIAN_TOOLKIT], lock)
@@ -63,10 +83,16 @@ def source_build(one: Compilation, source: Source, lock: Lock) -> SourceBuild:
         files |= conda_files(_of_kind(tools, "conda"), "/opt/tools", lock)
         files.pop("cuda.sh", None)
         preparation.append(make_step("tools", f"Tools for {one.name}: {named(tools)}", files, lock))
+    conda = lock.layer("user", "conda")
+    if conda and not (first or one.is_framework or (one.from_pip and one.kernels)):
+        files = conda_files(conda, PYTHON_PREFIX, lock)
+        preparation.append(make_step("conda", "The stack's conda packages", files, lock))
 
     python_tools = _of_kind(one.tools, "wheel", "sdist")
     files = scripts("source/compile.sh", "source/checks.sh", "source/repack.py")
     files |= scripts("source/nvcc.sh") if one.recipe == "pip" else {}
+    if one.architectures and not one.is_framework and (one.kernels or not one.from_pip):
+        files |= scripts("source/as-if-gpu.py")
     files["recipe.sh"] = StepFile(script=f"source/for-{one.recipe}.sh")
     files |= sdist_files(python_tools, (), lock) | placed("wheels", _of_kind(one.tools, "wheel"))
     files["tools.txt"] = lines(*(f"{tool.name}=={tool.version}" for tool in python_tools))
@@ -78,10 +104,16 @@ def source_build(one: Compilation, source: Source, lock: Lock) -> SourceBuild:
     summary = compile_summary(one.name, one.architectures, source)
     compile = make_step("compile", summary, files, lock)
 
-    files = scripts("source/built.sh", "bytecode.py")
-    files["package.txt"] = lines(f"{one.name} {'no-deps' if source.no_deps else 'deps'}")
+    files = scripts("source/built.sh", "bytecode.py") | {"package.txt": lines(one.name)}
+    as_tool = make_step("built", f"The wheel of {one.name}, to build on", files, lock)
+    if not source.no_deps:
+        others = (other for other in lock.sources if other is not one and not one.is_framework)
+        files["sources.txt"] = lines(*(f"requires {other.name}," for other in others))
+    if one.kernels:
+        files["kernels.txt"] = lines(MUST_HAVE_KERNELS)
     install = make_step("built", f"The wheel of {one.name}", files, lock)
-    return SourceBuild(one.name, one.is_framework, tuple(preparation), compile, install)
+    steps = (tuple(preparation), compile, install)
+    return SourceBuild(one.name, one.is_framework, *steps, as_tool, one.builds_on)
 
 
 def compile_summary(name: str, architectures: Sequence[str], source: Source) -> str:
@@ -109,9 +141,11 @@ def _settings(one: Compilation, source: Source, lock: Lock) -> StepFile:
         "BAZEL": next((tool.version for tool in one.tools if tool.kind == "file"), ""),
         "ARCHITECTURES": " ".join(one.architectures),
         "CPU_FLAGS": " ".join(source.cpu_flags),
+        "OPTIONS": " ".join(one.options),
         "NETWORK": "yes" if source.network else "",
         "SECONDS": str(source.timeout or (24 if one.is_framework else 4) * _HOUR),
         "JOB_MB": str(4096 if one.architectures else 2048),
     }
     assignments = tuple(f"SB_{name}={shlex.quote(value)}" for name, value in values.items())
-    return StepFile(source_env=True, lines=assignments)
+    switches = (f': "${{{name}:={value}}}"' for name, value in one.switches)  # the stack's win
+    return StepFile(source_env=True, lines=(*assignments, *switches))

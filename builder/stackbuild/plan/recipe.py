@@ -21,7 +21,7 @@ from stackbuild.lock.recipe import (
     StepFile,
 )
 from stackbuild.oci.tar import EPOCH
-from stackbuild.plan.compiling import SourceBuild, source_build
+from stackbuild.plan.compiling import SourceBuild, in_build_order, source_build
 from stackbuild.plan.files import PYTHON_PREFIX, scripts, scripts_of
 from stackbuild.plan.steps import Steps, base_steps, make_steps, python_steps
 from stackbuild.stack.model import Stack
@@ -49,8 +49,11 @@ def _with_recipe(stack: Stack, lock: Lock, carried: Literal[1, 2], labels: dict[
         record = scripts("record.sh") | {"stack.lock": StepFile(lock=carried)}
         steps = base_steps(lock) | python_steps(lock)
         steps |= make_steps(lock, ("record", "The lock", record))
+        # In format 1, compilers were locked on top of the stack's own system packages.
+        first = steps.get("user-system") if carried == 1 else None
         builds = [
-            source_build(one, stack.source.get(one.name, Source()), lock) for one in lock.sources
+            source_build(one, stack.source.get(one.name, Source()), lock, first)
+            for one in lock.sources
         ]
         recipe = arrange(
             stack, lock.target, lock.base, steps, builds, library_labels(lock) | labels
@@ -117,11 +120,17 @@ def _stages(steps: Steps, builds: Sequence[SourceBuild]) -> tuple[RecipeStage, .
     if compiled := next((build for build in builds if build.is_framework), None):
         stages += [stage("requirements", parent, framework), compiled.stage("requirements")]
         parent, framework = "requirements", [compiled.step_in_image()]
-    framework += listed("user-system")
 
-    extensions = [build for build in builds if build is not compiled]
-    sides = sdists("user-sdists", "framework") + [one.stage("framework") for one in extensions]
-    user = listed("user-large", "user") + [one.step_in_image() for one in extensions]
+    # An extension's stage starts below all that is the user's, so that a change there leaves its
+    # wheel in the cache.
+    extensions = in_build_order([build for build in builds if build is not compiled])
+    user = listed("user-system")
+    if not extensions:
+        framework, user = framework + user, []
+    sides = [one.stage("framework", extensions) for one in extensions]
+    if "user-sdists" in steps:
+        sides.append(stage("user-sdists", "framework", user + listed("user-sdists")))
+    user += listed("user-large", "user") + [one.step_in_image() for one in extensions]
     user += listed("record")
     if not sides:
         return (*stages, stage("framework", parent, framework + user))

@@ -32,6 +32,7 @@ class Step:
     files: Mapping[str, Content]
     mount: str | None = None
     network: bool = False
+    alone: bool = False
 
     @cached_property
     def folder(self) -> str:
@@ -79,7 +80,9 @@ class Inputs:
             (mounted,) = (stage for stage in earlier if stage.name == step.mount)
             folders = ("-".join(one.folder.split("-")[-2:]) for one in mounted.steps)
             files["built-from.txt"] = _text(folders)
-        return Step(step.name, step.summary, step.run, files, step.mount, source.network)
+        return Step(
+            step.name, step.summary, step.run, files, step.mount, source.network, step.alone
+        )
 
     def _content(self, file: StepFile, source: Source) -> Content:
         if file.pin:

@@ -6,12 +6,14 @@ from contextlib import closing, suppress
 from dataclasses import astuple, replace
 
 from stackbuild.check import Choice
+from stackbuild.check.question import Compiled
 from stackbuild.engine.interface import Engine
 from stackbuild.errors import IncompatibleError
 from stackbuild.facts.names import parse_framework
 from stackbuild.facts.versions import agree, minor
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lock.model import LAYERS, Artifact, Layer, Lock, Target, in_order
+from stackbuild.lock.packages import BY_STACK, BY_WHEEL
 from stackbuild.resolve import apt_layers, conda_layers
 from stackbuild.resolve.base.image import ResolvedBase
 from stackbuild.resolve.base.kinds import resolve_base
@@ -21,10 +23,13 @@ from stackbuild.resolve.previous import Previous
 from stackbuild.resolve.pypi.framework import fitting_choice, newest_choice
 from stackbuild.resolve.pypi.resolver import Resolved
 from stackbuild.resolve.python_layers import Pythons, python_reasons
-from stackbuild.resolve.source.origins import pin_sources
+from stackbuild.resolve.source import sdists
+from stackbuild.resolve.source.origins import Pinned, pin_sources
 from stackbuild.resolve.source.requirements import stand_ins
 from stackbuild.resolve.source.toolchain import Toolchains
 from stackbuild.stack.model import Stack
+
+_NEEDS_NVCC = ("kernels", "toolkit")
 
 
 def resolve(
@@ -51,30 +56,35 @@ def resolve(
         with stand_ins(pinned, choice) as described:
             conda, python = pythons.resolve(previous.rules(as_of, pins), described, earlier)
         python, tools = described.split(python)
+        needs = apt_layers.needs(stack, choice, python)
+        listed = [(one, tools[one.lock.name]) for one in pinned]
+        python, stages = sdists.with_sdists(listed, python, previous.lock)
+        if _needs_legacy(stack, choice, base, [one for one, _ in stages]):
+            on_legacy = stack.model_copy(update={"base": "legacy"})
+            lock = resolve(on_legacy, choice, previous, fetcher, engine)
+            return lock.model_copy(update={"stack": stack.checksum()})
+        needs = replace(needs, user_compiles=any(one.compiles for one in python.user))
         for notice in python.notices:
             fetcher.reporter.notice(notice)
         installer = earlier.layer("tools", "conda") if earlier else [pythons.installer()]
 
-        needs = apt_layers.needs(stack, choice, python)
         cuda = conda.layers["cuda"]
         toolchains = Toolchains(choice, base, channels, system.glibc, cuda, pins, fetcher)
-        stages = [(one, tools[one.lock.name]) for one in pinned]
-        of_stages = [toolchains.request(*stage) for stage in stages]
+        builds = [_build(stack, toolchains, needs, *stage) for stage in stages]
+        # An earlier stackbuild's stages began above the stack's own apt packages.
+        of_stages = [("on the framework", *chain.request(*stage)) for chain, stage in builds]
 
         def of_apt(lock: Lock) -> object:
             return *system.request(needs, lock), of_stages, stack.channels if stages else ()
 
         if earlier := previous.lock and previous.answering("apt", of_apt(previous.lock)):
             apt = apt_layers.as_locked(earlier)
-            sources = [toolchains.as_before(*stage) for stage in stages]
+            sources = [chain.as_before(*stage) for chain, stage in builds]
         else:
             apt, after = system.solve(needs)
-            sources = [
-                toolchains.complete(
-                    one, after["framework" if one.lock.is_framework else "user"], its
-                )
-                for one, its in stages
-            ]
+            sources = [chain.complete(one, after["framework"], its) for chain, (one, its) in builds]
+    for notice in sdists.notices(sources, python.native, stack, minor(choice.cuda)):
+        fetcher.reporter.notice(notice)
 
     rest: dict[Layer, Sequence[Artifact]]
     rest = {"tools": installer, "framework": python.framework, "user": python.user}
@@ -92,6 +102,54 @@ def resolve(
         reasons={"apt": apt_layers.credited(apt.reasons, needs), **python_reasons(conda, python)},
     )
     return previous.succeeded_by(lock, {"apt": of_apt(lock), "conda": of_conda})
+
+
+def _compiling(stack: Stack, choice: Choice, one: Pinned) -> Choice:
+    """The choice as it would have been with the package under `source`, which may refuse it."""
+    compiled = Compiled(one.lock.name, is_framework=False, needs_nvcc=True, gpus=stack.gpus)
+    known = (*stack.question().compiled, compiled)
+    return _at_release(stack, choice.version, cuda=minor(choice.cuda), compiled=known)
+
+
+def _needs_legacy(
+    stack: Stack, choice: Choice, base: ResolvedBase, pinned: Sequence[Pinned]
+) -> bool:
+    """Whether the stack leaves its base open, and an sdist turns out to need the legacy one."""
+    if stack.base or base.lock.kind == "legacy":
+        return False
+    sure = (one for one in pinned if one.lock.from_pip and one.native.cuda in _NEEDS_NVCC)
+    return any(_compiling(stack, choice, one).base == "legacy" for one in sure)
+
+
+def _build(
+    stack: Stack,
+    toolchains: Toolchains,
+    needs: apt_layers.AptNeeds,
+    one: Pinned,
+    tools: Sequence[Artifact],
+) -> tuple[Toolchains, sdists.Stage]:
+    """A package's stage, with the architectures and the apt packages that it gets."""
+    if one.lock.is_framework:
+        return toolchains, (one, tools)
+    choice = toolchains.choice
+    if one.lock.from_pip and one.needs_nvcc:
+        try:
+            if toolchains.base.lock.kind == "packages":
+                stack = stack.model_copy(update={"base": "packages"})
+            choice = replace(choice, architectures=_compiling(stack, choice, one).architectures)
+        except IncompatibleError:
+            if one.native.cuda in _NEEDS_NVCC:
+                raise
+            one = replace(one, source=one.source.model_copy(update={"cuda": False}))
+    choice = replace(choice, architectures=sdists.chosen_architectures(one, stack, choice))
+    # Its stage has only the system packages that it may use, so that adding another leaves the
+    # wheel in the cache. A CUDA extension takes long, and has no use for any but headers.
+    askers = {BY_WHEEL + package.name for package in (one.lock, *tools)}
+    if not (one.lock.from_pip and one.lock.kernels):
+        askers.add(BY_STACK)
+    apt = {text for who, text in needs.user if who in askers or re.search("-dev($|=)", text)}
+    source = one.source.model_copy(update={"apt": (*one.source.apt, *sorted(apt))})
+    return replace(toolchains, choice=choice), (replace(one, source=source), tools)
 
 
 def _release_and_base(
@@ -121,7 +179,7 @@ def _release_and_base(
     )
 
 
-def _at_release(stack: Stack, version: str, **changes: str | None) -> Choice:
+def _at_release(stack: Stack, version: str, **changes: object) -> Choice:
     request = parse_framework(stack.framework)
     if not request.pinned:
         request = replace(request, specifier=f"{request.specifier},=={version}".lstrip(","))

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
+from itertools import chain
 
 from packaging.utils import canonicalize_name
 
@@ -89,13 +90,15 @@ class Previous:
         ):
             kinds |= {"wheel", "sdist"}
         pins = [pin for layer in self.lock.layers.values() for pin in layer]
-        return [pin for pin in (*pins, *_stage_packages(self.lock)) if pin.kind in kinds]
+        pins += (*_stage_packages(self.lock), *_compiled_sdists(self.lock))
+        return [pin for pin in pins if pin.kind in kinds]
 
     def rules(self, as_of: str, pins: Iterable[Artifact] | None = None) -> Rules:
         """For the Python resolver. Until Python and CUDA are chosen, `pins` are all of the date."""
         if pins is None:
-            layers = self.lock.layers if self.lock and self.lock.target.as_of == as_of else {}
-            pins = (pin for layer in layers.values() for pin in layer)
+            pins = ()
+            if self.lock and self.lock.target.as_of == as_of:
+                pins = chain(*self.lock.layers.values(), _compiled_sdists(self.lock))
         days = {name: date.fromisoformat(day) for name, day in self._days(as_of).items()}
         return Rules(
             date.fromisoformat(as_of),
@@ -155,6 +158,17 @@ def _stage_packages(lock: Lock) -> list[Artifact]:
     """The apt and conda packages that compile the lock's sources."""
     pins = (pin for one in lock.sources for pin in (*one.toolchain, *one.tools))
     return [pin for pin in pins if pin.kind in ("deb", "conda")]
+
+
+def _compiled_sdists(lock: Lock) -> list[Artifact]:
+    """As the Python resolver gave them, with the Python packages that build each."""
+    return [
+        one.archive.model_copy(
+            update={"tools": tuple(t for t in one.tools if t.kind in ("wheel", "sdist"))}
+        )
+        for one in lock.sources
+        if one.from_pip
+    ]
 
 
 def _checksum(request: object, lock: Lock, manager: Manager) -> str:

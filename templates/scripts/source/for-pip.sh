@@ -14,8 +14,7 @@ if [ -n "$SB_ARCHITECTURES" ]; then
     : "${CUDAARCHS:=$(echo "$SB_ARCHITECTURES" | tr -d . | tr ' ' ';')}"
     export CUDA_HOME CUDA_PATH CUDA_ROOT FORCE_CUDA TORCH_CUDA_ARCH_LIST CUDAARCHS
     export LIBRARY_PATH="${LIBRARY_PATH:+$LIBRARY_PATH:}$CUDA_HOME/lib64:$CUDA_HOME/lib64/stubs"
-    # An extension asks this to decide whether to compile its kernels, and a build has no GPU.
-    [ ! -e setup.py ] || sed -i 's/torch\.cuda\.is_available()/True/g' setup.py
+    [ ! -e "${0%/*}/as-if-gpu.py" ] || install -D "${0%/*}/as-if-gpu.py" /tmp/tools/sitecustomize.py
     if [ -z "$own" ]; then # else the stack's `env` has chosen the architectures
         mv "$CUDA_HOME/bin/nvcc" "$CUDA_HOME/bin/real-nvcc"
         install -m 755 "${0%/*}/nvcc.sh" "$CUDA_HOME/bin/nvcc"

@@ -61,7 +61,9 @@ class Metadata:
     def _declared(self, file: IndexFile) -> Declared:
         if not file.sha256:
             return self._read(file)
-        if not (declared := read_cached(self._fetcher.cache, file.sha256)):
+        declared = read_cached(self._fetcher.cache, file.sha256)
+        # An earlier stackbuild did not note what an sdist compiles.
+        if not declared or not (declared.native or file.name.endswith(".whl")):
             declared = self._read(file)
             write_cached(self._fetcher.cache, file.sha256, declared)
         return declared

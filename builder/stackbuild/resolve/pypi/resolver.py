@@ -1,18 +1,23 @@
 """The framework's and the user's Python packages, as locked files."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 from msgspec import structs
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from stackbuild.credentials import redact
+from stackbuild.distributions.declared import Declared, Native, parse_declared
 from stackbuild.distributions.interpreter import Interpreter
 from stackbuild.errors import IncompatibleError
+from stackbuild.facts.builds import distributions
+from stackbuild.facts.frameworks import frameworks
+from stackbuild.facts.tables import table
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host.text import joined
 from stackbuild.lock.model import Artifact, Reason, in_order
@@ -41,6 +46,7 @@ class Resolved:
     user: tuple[Artifact, ...]
     notices: tuple[str, ...]
     reasons: Mapping[str, Reason] = field(default_factory=dict)
+    native: Mapping[str, Native] = field(default_factory=dict)  # of each sdist
 
 
 class PythonResolver:
@@ -75,13 +81,15 @@ class PythonResolver:
 
     def resolve(self, request: Request, rules: Rules) -> Resolved:
         roots, caps, notices = self._needs(request, rules)
+        self._refuse_namesakes(roots)
         search = self._without_ancient_sdists(self._solve(rules, roots, caps))
         chosen = _chosen(search)
         artifacts = self._artifacts(chosen, rules, chosen)
         late = []
         for artifact in artifacts:
             published = chosen[artifact.name].published
-            is_new = rules.previous.get(artifact.name) != artifact
+            pin = rules.previous.get(artifact.name)
+            is_new = not pin or pin.sha256 != artifact.sha256
             if is_new and published and published > rules.day(artifact.name):
                 late.append(f"{artifact.name} {artifact.version} ({published})")
         if late:
@@ -102,6 +110,11 @@ class PythonResolver:
             tuple(artifact for artifact in artifacts if artifact.name not in shared),
             tuple(notices),
             reasons.by_name(),
+            {
+                one.name: self._declared(one.name, chosen[one.name]).native or Native()
+                for one in artifacts
+                if one.kind == "sdist"
+            },
         )
 
     def _needs(self, request: Request, rules: Rules) -> tuple[list[Need], list[Need], list[str]]:
@@ -128,6 +141,20 @@ class PythonResolver:
                 else:
                     caps.append(cap)
         return [*parsed(request.framework, BY_FRAMEWORK), *user], caps, notices
+
+    def _refuse_namesakes(self, roots: Sequence[Need]) -> None:
+        """A project that is not on PyPI may have lost its name there to a stranger. To pin one of
+        the stranger's releases shows that it is meant."""
+        meant = {row["distribution"]: row["meant"] for row in table("namesakes")}
+        for need in (one for one in roots if one.name in meant and not one.file):
+            versions = [release.version for release in self.releases.of(need.name)]
+            is_meant = need.is_exact and any(need.specifier.filter(versions, prereleases=True))
+            if versions and not (is_meant or self.releases.indexes.holder(need.name)):
+                raise IncompatibleError(
+                    f"PyPI's {need.name} is not {meant[need.name]}, but an unrelated project",
+                    fix=f"Write `source: {{{need.name}: {{git: {meant[need.name]}}}}}` in its "
+                    f"place. If you do mean PyPI's, pin it: `{need.name}=={versions[0]}`.",
+                )
 
     def _search(self, rules: Rules, roots: Sequence[Need], caps: Sequence[Need] = ()) -> Search:
         return Search(self.releases, self._metadata, self._python, rules, roots, caps)
@@ -207,14 +234,15 @@ class PythonResolver:
     ) -> Artifact:
         if sdist.name in building:
             raise IncompatibleError(f"{' and '.join(building)} each need the other to be built")
-        assert release.file
-        declared = self._metadata.declared(release.file)
-        if sdist.name in _PURE_WILL_DO:
-            declared = replace(declared, build_imports=(), compiles=False)
+        declared = self._declared(sdist.name, release)
+        native = declared.native or Native()
+        _check_buildable(sdist, declared, runtime.keys() | rules.provided.keys(), building)
         pin = rules.previous.get(sdist.name)
         previous = {tool.name: tool for tool in pin.tools} if pin else {}
-        # An extension must be compiled against the NumPy that it will run with.
-        for name in runtime.keys() - {"setuptools", "wheel"}:
+        # An extension must be compiled against the NumPy that it will run with. A framework's
+        # build helpers work with the setuptools that the framework got.
+        on_framework = not rules.aliases.keys().isdisjoint(declared.build_imports)
+        for name in runtime.keys() - (() if on_framework else ("setuptools", "wheel")):
             version = str(runtime[name].version)
             if name not in previous or previous[name].version != version:
                 previous[name] = sdist.model_copy(update={"version": version, "tools": ()})
@@ -227,16 +255,55 @@ class PythonResolver:
         imported = (
             _UNDECLARED_TOOLS.get(module) or module
             for module in declared.build_imports
-            if module in _UNDECLARED_TOOLS or (module in runtime and module != sdist.name)
+            if module in _UNDECLARED_TOOLS
+            or canonicalize_name(module) in runtime.keys() - {sdist.name}
         )
+        wanted = (*declared.build_requires, *native.build_requires, *imported)
         roots = [
             Need.of(tool, rules, f"building {sdist.file_name}")
-            for tool in self._python.requirements((*declared.build_requires, *imported))
+            for tool in self._python.requirements(wanted)
+        ]
+        # What the stack takes from a link or from source is not looked for on the index.
+        linked = {} if building else {n: runtime[n].file for n in runtime.keys() - at_hand.keys()}
+        roots = [
+            replace(need, file=file)
+            if (file := linked.get(need.name)) and file.source == "url"
+            else need
+            for need in roots
         ]
         chosen = _chosen(self._solve(rules, roots))
         tools = self._artifacts(chosen, rules, runtime, (*building, sdist.name))
         compiles = declared.compiles or any(tool.compiles for tool in tools)
         return sdist.model_copy(update={"tools": tools, "compiles": compiles})
+
+    def _declared(self, name: str, release: ProjectRelease) -> Declared:
+        assert release.file
+        declared = self._metadata.declared(release.file)
+        if name in _PURE_WILL_DO:
+            return replace(declared, build_imports=(), compiles=False, native=None)
+        return declared
+
+
+def _check_buildable(
+    sdist: Artifact, declared: Declared, installed: Collection[str], building: Sequence[str]
+) -> None:
+    name, native = sdist.name, declared.native or Native()
+    if building and native.cuda == "kernels" and name not in installed:
+        raise IncompatibleError(
+            f"building {building[-1]} needs {name}, which has no wheel and compiles CUDA code",
+            fix=f"Add {name} under `pip`, so that it is compiled first.",
+        )
+    own = {
+        canonicalize_name(one.name) for one in map(parse_declared, declared.build_requires) if one
+    }
+    for framework in frameworks().values() if native.is_extension else ():
+        names = {*framework.aliases, *distributions(framework.name)}
+        if framework.module in native.tools and names.isdisjoint((*installed, *own, name)):
+            raise IncompatibleError(
+                f"{name} {sdist.version} has no wheel, and is compiled against "
+                f"{framework.module}, which the stack does not have",
+                fix=f"Use `framework: {framework.aliases[0]}`, or add that under `pip`.",
+            )
 
 
 def _ancient_sdists(search: Search) -> Iterator[tuple[Need, Version]]:

@@ -9,19 +9,18 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.parser import HeaderParser
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
+from stackbuild.distributions import native
 from stackbuild.distributions.declared import Declared
 from stackbuild.distributions.setup_script import SetupScript
 from stackbuild.errors import InputError
 from stackbuild.host.text import decode
 
 _DESCRIPTIONS = ("PKG-INFO", "requires.txt", "setup.py", "setup.cfg", "pyproject.toml")
-_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx")
-_SIDE_FOLDERS = {"test", "tests", "doc", "docs", "examples"}
 _MAX_DESCRIPTION = 4 << 20
+_DEEPEST_HELPER = 3  # folders above a module that setup.py may import, with the archive's own
 
 
 class DamagedSdistError(InputError):
@@ -30,9 +29,18 @@ class DamagedSdistError(InputError):
 
 def read_sdist(path: Path, name: str) -> Declared:
     try:
-        members = dict(_members(path))
+        entries = archive_entries(path, zipfile.is_zipfile(path), is_telling)
+        members = {
+            posixpath.normpath(member).partition("/")[2]: telling_text(member, content)
+            for member, content in entries
+        }
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise DamagedSdistError(f"{name} is not an archive: {error}") from None
+    return declared_by(members)
+
+
+def declared_by(members: Mapping[str, str]) -> Declared:
+    """`members` has each file's path below the top folder, with its `telling_text`."""
     info = HeaderParser().parsestr(members.get("PKG-INFO", ""))
     project: dict[str, Any] = {}
     with suppress(tomllib.TOMLDecodeError):
@@ -50,23 +58,25 @@ def read_sdist(path: Path, name: str) -> Declared:
         requires_python=info["Requires-Python"],
         build_requires=(*build, "wheel", *keywords.get("setup_requires", ())),
         build_imports=tuple(sorted(imports)),
-        compiles=any(
-            member.endswith(_COMPILED) and _SIDE_FOLDERS.isdisjoint(member.split("/"))
-            for member in members
-        ),
+        compiles=native.has_code(members),
+        native=native.read_native(members),
     )
 
 
-def _members(path: Path) -> Iterator[tuple[str, str]]:
-    """Each file's path below the top folder, with its text if it describes the package."""
+def is_telling(name: str, size: int) -> bool:
+    """Whether a member of an archive may tell how the package is built."""
+    is_helper = name.endswith(".py") and name.count("/") <= _DEEPEST_HELPER
+    is_code = name.endswith(("CMakeLists.txt", *native.C_FILES))
+    is_description = posixpath.basename(name) in _DESCRIPTIONS
+    return size < _MAX_DESCRIPTION and (is_description or is_helper or is_code)
 
-    def wanted(name: str, size: int) -> bool:
-        return posixpath.basename(name) in _DESCRIPTIONS and size < _MAX_DESCRIPTION
 
-    def entry(name: str, content: bytes) -> tuple[str, str]:
-        return posixpath.normpath(name).partition("/")[2], decode(content)
-
-    return starmap(entry, archive_entries(path, zipfile.is_zipfile(path), wanted))
+def telling_text(name: str, content: bytes) -> str:
+    """Of code, only what concerns CUDA is kept."""
+    if name.endswith(native.C_FILES):
+        return "cuda" if native.CUDA_HEADER.search(content) else ""
+    is_module = name.endswith(".py") and posixpath.basename(name) != "setup.py"
+    return "" if is_module and not native.CUDA_WORDS.search(content) else decode(content)
 
 
 def archive_entries(

@@ -7,6 +7,7 @@ Any order of decisions finds an answer if there is one. The order picks which:
 2. When a release has an upper bound that earlier decisions break, those give way. Its own earlier
    releases would fit only once they are too old to have the bound, and none of them would work.
 3. When what breaks the bound is itself from after the date, later releases are tried first.
+   The same after an sdist that lacks its kernels' source, since a later one mends that.
 4. Pins give way to a named package that they would hold far behind.
 """
 
@@ -37,6 +38,7 @@ from stackbuild.resolve.pypi.request import BY_CAP, LinkError, Need, Rules
 from stackbuild.resolve.pypi.sdist import DamagedSdistError
 
 _MOST_AHEAD = 16
+_INCOMPLETE = "has only an sdist, from which its author left out"
 _SMALL_SDIST = 2 << 20  # reading an sdist takes all of it, which is too much for a guess
 
 
@@ -197,6 +199,8 @@ class Search:
         self._read_ahead(name, release, left)
         if why := self.flaw(name, release, extra):
             self.solver.forbid({key: 1 << release}, Unfit(name, project.releases[release], why))
+            if why.startswith(_INCOMPLETE):
+                self._forward.setdefault(name, release)
             return
         needs = self.needs(name, release, extra)
         self._look_below(name, release, extra)
@@ -286,7 +290,7 @@ class Search:
         if name in self.rules.provided or not file:
             return None
         try:
-            wanted = self._metadata.declared(file).requires_python
+            declared = self._metadata.declared(file)
             self.needs(name, release, extra)
         except (DamagedSdistError, LinkError) as error:
             if file.source == "url":
@@ -294,7 +298,10 @@ class Search:
             if isinstance(error, LinkError):
                 return f"needs what can't be locked: {error.message}"
             return "has only an sdist, which can't be read"
+        if declared.native and declared.native.lacking:
+            return f"{_INCOMPLETE} {declared.native.lacking}"
         # Some indexes don't list the Python that a file needs; the file itself does.
+        wanted = declared.requires_python
         return None if self.python.meets(wanted) else f"needs Python {wanted}"
 
     def _state(self, need: Need, asker: Mapping[str, int], depth: int) -> None:

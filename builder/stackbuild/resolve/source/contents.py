@@ -5,7 +5,6 @@ import json
 import posixpath
 import re
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,18 +13,16 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.distributions.declared import Declared
+from stackbuild.distributions.native import C_FILES, CODE
 from stackbuild.errors import InputError
 from stackbuild.host.text import decode
-from stackbuild.resolve.pypi.sdist import archive_entries, read_sdist
+from stackbuild.resolve.pypi.sdist import archive_entries, declared_by, is_telling, telling_text
 
 _DESCRIPTION = re.compile(
     r"(.*/)?(PKG-INFO|requires\.txt|setup\.(py|cfg)|pyproject\.toml|requirements\.txt)|"
     r"version\.txt|VERSION|(src/)?[^/]+/(__init__|_?version)\.py"
 )
 _MAX_DESCRIPTION = 1 << 20
-_CODE = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".cu")
-_C_FILES = (*_CODE, ".h", ".hpp")
-_CUDA_HEADER = re.compile(rb"#\s*include\s*[<\"](cuda|cublas|cudnn|curand)\w*\.h")
 _ASSIGNED = r"""^\s*(?:_*version_*)\s*=\s*["']([^"']+)["']"""
 # Where a version is stated, the surest first.
 _VERSIONS = (
@@ -61,48 +58,42 @@ def read_contents(archive: Path, name: str, subdirectory: str) -> SourceContents
         for path, content in files.items()
         if path.startswith(start) or start == "./"
     }
-    texts = {path: content for path, content in files.items() if _DESCRIPTION.fullmatch(path)}
-    with tempfile.TemporaryDirectory() as scratch:
-        declared = read_sdist(write_sdist(Path(scratch), name, "0", texts), name)
+    texts = {path: text for path, text in files.items() if _DESCRIPTION.fullmatch(path)}
     return SourceContents(
         _version(texts),
-        declared,
+        declared_by(files),
         is_package=not {"setup.py", "pyproject.toml"}.isdisjoint(files),
-        compiles=any(path.endswith(_CODE) for path in files),
+        compiles=any(path.endswith(CODE) for path in files),
         uses_cuda=any(
-            path.endswith(".cu") or files[path] for path in files if path.endswith(_C_FILES)
+            path.endswith(".cu") or files[path] for path in files if path.endswith(C_FILES)
         ),
     )
 
 
-def _files(archive: Path) -> Iterator[tuple[str, bytes]]:
-    """Descriptions come with their text, and C that includes a CUDA header with `cuda`."""
+def _files(archive: Path) -> Iterator[tuple[str, str]]:
+    """Each with what it tells of the package's version and build."""
 
-    def entry(name: str, content: bytes) -> tuple[str, bytes]:
-        path = posixpath.normpath(name)
-        if path.startswith(("/", "../")):
-            raise ValueError(f"{name} lies outside its folder")
-        if path.endswith(_C_FILES):
-            return path, b"cuda" if _CUDA_HEADER.search(content) else b""
-        return path, content
+    def is_description(name: str) -> bool:
+        tail = posixpath.basename(name)
+        return bool(_DESCRIPTION.fullmatch(tail) or _DESCRIPTION.fullmatch(f"package/{tail}"))
 
     def is_read(name: str, size: int) -> bool:
-        tail = posixpath.basename(name)
-        known = _DESCRIPTION.fullmatch(tail) or _DESCRIPTION.fullmatch(f"package/{tail}")
-        return size < _MAX_DESCRIPTION and bool(known or name.endswith(_C_FILES))
+        return (size < _MAX_DESCRIPTION and is_description(name)) or is_telling(name, size)
 
     with archive.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     for name, content in archive_entries(archive, is_zip, is_read):
+        path = posixpath.normpath(name)
+        if path.startswith(("/", "../")):
+            raise ValueError(f"{name} lies outside its folder")
         if not name.endswith("/"):
-            yield entry(name, content)
+            yield path, decode(content) if is_description(path) else telling_text(path, content)
 
 
-def _version(texts: Mapping[str, bytes]) -> str | None:
+def _version(texts: Mapping[str, str]) -> str | None:
     for file, pattern in _VERSIONS:
         for path in sorted(filter(re.compile(file).fullmatch, texts)):
-            text = decode(texts[path])
-            for stated in re.findall(pattern, text, re.MULTILINE | re.IGNORECASE):
+            for stated in re.findall(pattern, texts[path], re.MULTILINE | re.IGNORECASE):
                 try:
                     return str(Version(stated))
                 except InvalidVersion:

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from stackbuild.check import Choice
+from stackbuild.distributions.declared import Native
 from stackbuild.distributions.file_names import url_file_name
 from stackbuild.errors import IncompatibleError, InputError
 from stackbuild.facts.recipes import recipe_values
@@ -30,9 +31,25 @@ class Pinned:
     previous: Compilation | None
 
     @property
+    def native(self) -> Native:
+        return self.contents.declared.native or Native()
+
+    @property
     def needs_nvcc(self) -> bool:
         guess = self.lock.is_framework or self.contents.uses_cuda
         return guess if self.source.cuda is None else self.source.cuda
+
+
+def as_it_asks(one: Pinned) -> Pinned:
+    """With the switches and programs that its setup.py asks for. A framework has its recipe."""
+    if one.lock.is_framework:
+        return one
+    native, lock = one.native, one.lock
+    if one.needs_nvcc:
+        asked = {"switches": native.switches, "options": native.options}
+        lock = lock.model_copy(update=asked | {"kernels": native.cuda == "kernels"})
+    source = one.source.model_copy(update={"apt": (*one.source.apt, *native.programs)})
+    return replace(one, lock=lock, source=source)
 
 
 def pin_sources(
@@ -89,7 +106,13 @@ def _pin(
         {"name": name, "version": version, "recipe": recipe, "is_framework": is_framework}
         | {"archive": archive, "patches": tuple(patches), "network": source.network}
     )
-    return Pinned(source, contents, lock, previous)
+    one = as_it_asks(Pinned(source, contents, lock, previous))
+    if one.native.lacking and not source.patches and source.cuda is not False and source.sdist:
+        raise IncompatibleError(
+            f"the sdist of {name} {version} lacks {one.native.lacking}, which its setup.py compiles",
+            fix="Use a later `sdist`, or take it from its repository with `git` and `ref`.",
+        )
+    return one
 
 
 def _archive(

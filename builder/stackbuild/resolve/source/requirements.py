@@ -49,7 +49,8 @@ class StandIns:
         return replace(rules, previous={**rules.previous, **earlier})
 
     def split(self, resolved: Resolved) -> tuple[Resolved, dict[str, tuple[Artifact, ...]]]:
-        """What the index is to bring, and the Python packages that build each source."""
+        """What the index is to bring, and the Python packages that build each source. Among those
+        may be other sources."""
         found = {artifact.name: artifact for artifact in (*resolved.framework, *resolved.user)}
         tools = {one.lock.name: found[_name(one)].tools for one in self.pinned}
         ours = {name for one in self.pinned for name in (one.lock.name, _name(one))}
@@ -63,7 +64,7 @@ class StandIns:
             user=others(resolved.user),
             reasons=self._reasons(resolved.reasons),
         )
-        return kept, {name: others(its) for name, its in tools.items()}
+        return kept, tools
 
     def _reasons(self, found: Mapping[str, Reason]) -> dict[str, Reason]:
         """Under the packages' own names, and with no trace of the stand-ins' temporary files."""
@@ -119,6 +120,8 @@ def _write(folder: Path, one: Pinned, choice: Choice) -> Path:
     tools = [*declared.build_requires, *one.source.build_requires]
     if one.lock.is_framework:
         tools += recipe_values("pip", choice.framework, choice.version)
+    else:
+        tools += (tool for tool in one.native.build_requires if tool not in one.source.tools)
     if one.lock.recipe == "tensorflow":
         # Its setup.py computes its requirements, so those of the release's own wheel are taken.
         requires = (f"tensorflow=={one.lock.version}",)

@@ -1,0 +1,120 @@
+"""The packages from an index that come with no wheel, and are compiled as if under `source`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from stackbuild.check import Choice
+from stackbuild.distributions.declared import Declared, Native
+from stackbuild.errors import IncompatibleError
+from stackbuild.facts.names import parse_gpu
+from stackbuild.facts.versions import key, minor
+from stackbuild.host.text import joined
+from stackbuild.lock.model import Artifact, Compilation, Lock
+from stackbuild.resolve.pypi.resolver import Resolved
+from stackbuild.resolve.source.contents import SourceContents
+from stackbuild.resolve.source.origins import Pinned, as_it_asks
+from stackbuild.stack.model import Stack
+from stackbuild.stack.source import Source
+
+Stage = tuple[Pinned, Sequence[Artifact]]  # a package, and the Python packages that build it
+
+
+def with_sdists(
+    listed: Sequence[Stage], python: Resolved, previous: Lock | None
+) -> tuple[Resolved, list[Stage]]:
+    """What is left for pip to install, and every package to compile. An sdist of plain Python or
+    C is quickly built, and stays with pip unless it builds on one of these."""
+    earlier = {one.name: one for one in previous.sources} if previous else {}
+    sdists = {one.name: one for one in python.user if one.kind == "sdist"}
+    compiled = {one.lock.name: one.lock.version for one, _ in listed}
+    for name, sdist in sdists.items():
+        if python.native[name].is_extension:
+            compiled[name] = sdist.version
+
+    def is_compiled(tool: Artifact) -> bool:
+        return tool.kind == "sdist" and compiled.get(tool.name) == tool.version
+
+    while more := [
+        one for one in sdists.values() if not is_compiled(one) and any(map(is_compiled, one.tools))
+    ]:
+        compiled |= {one.name: one.version for one in more}
+
+    from_pip = [
+        (_pinned(sdist, python.native[name], earlier.get(name)), sdist.tools)
+        for name, sdist in sdists.items()
+        if name in compiled
+    ]
+    stages: list[Stage] = []
+    for one, tools in sorted((*listed, *from_pip), key=lambda stage: stage[0].lock.name):
+        below = tuple(tool.name for tool in tools if is_compiled(tool))
+        lock = one.lock.model_copy(update={"builds_on": below})
+        stages.append((replace(one, lock=lock), [t for t in tools if t.name not in below]))
+    user = tuple(one for one in python.user if one.name not in compiled)
+    return replace(python, user=user), stages
+
+
+def _pinned(sdist: Artifact, native: Native, previous: Compilation | None) -> Pinned:
+    archive = sdist.model_copy(update={"tools": ()})
+    lock = Compilation(name=sdist.name, version=sdist.version, archive=archive, from_pip=True)
+    contents = SourceContents(
+        sdist.version,
+        Declared(native=native),
+        is_package=True,
+        compiles=sdist.compiles,
+        uses_cuda=native.cuda != "none",
+    )
+    return as_it_asks(Pinned(Source(), contents, lock, previous))
+
+
+def chosen_architectures(one: Pinned, stack: Stack, choice: Choice) -> tuple[str, ...]:
+    """Those of `choice` that the package has code for. Refuses a CUDA or a GPU that it rules out.
+
+    A setup.py that lists several architectures has listed all that it knows to work. One alone is
+    only its author's GPU. A package under `source` is compiled as the stack says."""
+    name, native = f"{one.lock.name} {one.lock.version}", one.native
+    if not (one.lock.from_pip and one.needs_nvcc):
+        return choice.architectures
+    if native.oldest_cuda and key(minor(choice.cuda)) < key(native.oldest_cuda):
+        raise IncompatibleError(
+            f"{name} has no wheel, and its setup.py needs CUDA {native.oldest_cuda} or later, not "
+            f"{minor(choice.cuda)}",
+            fix=f"Use a framework for a later CUDA, or pin an earlier {one.lock.name} under `pip`.",
+        )
+    if len(native.architectures) < 2:
+        return choice.architectures
+    oldest = native.architectures[0]
+    fitting = tuple(each for each in choice.architectures if key(each) >= key(oldest))
+    too_old = [gpu for gpu in stack.gpus if key(parse_gpu(gpu).capability) < key(oldest)]
+    if too_old or not fitting:
+        what = joined(too_old, "and") or f"a GPU that nvcc {minor(choice.cuda)} knows"
+        raise IncompatibleError(
+            f"{name} has no wheel, and its kernels are for compute capability {oldest} and later, "
+            f"which rules out {what}",
+            fix=f"Change `gpus`, or drop {one.lock.name}. To compile it all the same, write "
+            f"`source: {{{one.lock.name}: {{sdist: {one.lock.version}}}}}`.",
+        )
+    return fitting
+
+
+def notices(
+    sources: Sequence[Compilation], native: Mapping[str, Native], stack: Stack, cuda: str
+) -> list[str]:
+    """What will be compiled though the stack does not say so, and what will not."""
+    found = []
+    for one in (one for one in sources if one.from_pip):
+        text = f"{one.name} {one.version} has no wheel for this image, and will be compiled"
+        if one.architectures:
+            text += f" for CUDA {cuda} and compute capability {joined(one.architectures, 'and')}"
+        if one.builds_on:
+            text += f", after {joined(one.builds_on, 'and')}"
+        if len(one.architectures) > 1 and one.kernels and not stack.gpus:
+            text += ". Name your `gpus` in the stack, since each architecture adds to the time"
+        found.append(f"{text}.")
+    for name, its in sorted(native.items()):
+        if its.switched_off and name not in stack.source:
+            found.append(
+                f"{name} will be built without its CUDA code, which its setup.py leaves out unless "
+                f"{joined(its.switched_off, 'or')} is set. To set one, list {name} under `source` "
+                "with an `env`."
+            )
+    return found
