@@ -64,6 +64,10 @@ class Native:
         return self.cpp or self.cuda != "none"
 
     @property
+    def needs_cuda(self) -> bool:
+        return self.cuda in ("kernels", "toolkit")
+
+    @property
     def build_requires(self) -> list[str]:
         """What an extension takes, whether or not it says so."""
         return [_UNDECLARED[one] for one in self.tools if self.is_extension and one in _UNDECLARED]

@@ -226,10 +226,10 @@ class _Run:
             match node:
                 case ast.If(ast.Compare(left, [ast.Lt()], [right]), [ast.Raise()]):
                     subject = ast.unparse(left).lower()
-                    numbers = re.findall(r"\d+", ast.unparse(right))
-                    if re.search("cuda|nvcc|bare_metal", subject) and "version" in subject:
-                        if len(numbers) >= 2 and 9 <= int(numbers[0]) < 30:
-                            return ".".join(numbers[:2])
+                    version = ".".join(re.findall(r"\d+", ast.unparse(right))[:2])
+                    is_cudas = re.search("cuda|nvcc|bare_metal", subject) and "version" in subject
+                    if is_cudas and re.fullmatch(r"(9|[12]\d)\.\d", version):
+                        return version
         return None
 
     def _follow(self, statements: Sequence[ast.stmt], is_optional: bool = False) -> bool:
@@ -262,7 +262,8 @@ class _Run:
         if holds is True and any(isinstance(one, ast.Raise) for one in node.body):
             self.refusals.add(node)
         branches = {True: [node.body], False: [node.orelse]}.get(holds, [node.body, node.orelse])
-        return any([self._follow(one, is_optional or len(branches) > 1) for one in branches])
+        goes_on = [self._follow(one, is_optional or len(branches) > 1) for one in branches]
+        return any(goes_on)
 
     def _note(self, node: ast.AST, is_optional: bool) -> None:
         self._nodes.append(node)
@@ -275,7 +276,8 @@ class _Run:
                 return  # files that it only ships, and docstrings
             case ast.IfExp(test, body, other) if (holds := self._truth(test)) is not None:
                 self.tests[test] = holds
-                return self._note(body if holds else other, is_optional)
+                self._note(body if holds else other, is_optional)
+                return
         for _, value in ast.iter_fields(node):
             children = value if isinstance(value, list) else [value]
             if children and isinstance(children[0], ast.stmt):
@@ -283,7 +285,6 @@ class _Run:
             else:
                 for child in (child for child in children if isinstance(child, ast.AST)):
                     self._note(child, is_optional)
-        return None
 
     def _truth(self, test: ast.expr) -> Any:
         value = self._value(test)
@@ -313,8 +314,8 @@ class _Run:
                     if value is not _UNKNOWN and bool(value) == decisive:
                         return value
                 return _UNKNOWN if _UNKNOWN in values else values[-1]
-            case ast.Compare(ast.Constant(value=name), [ast.In()], [other]) if _is_environ(other):
-                return name in self._switches
+            case ast.Compare(ast.Constant(value=text), [ast.In()], [other]) if _is_environ(other):
+                return text in self._switches
             case ast.Compare(left, [operator], [right]):
                 return self._compared(self._value(left), operator, right)
             case ast.Call(ast.Name(id="int" | "bool" as kind), [argument]):

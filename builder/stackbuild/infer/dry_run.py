@@ -26,8 +26,7 @@ from stackbuild.resolve.pypi.conflicts import ConflictError
 from stackbuild.resolve.pypi.indexes import Indexes
 from stackbuild.resolve.pypi.releases import ProjectRelease, Releases
 from stackbuild.resolve.pypi.request import Request, Rules, aliases_of
-from stackbuild.resolve.pypi.resolver import PythonResolver
-from stackbuild.resolve.source.contents import read_contents
+from stackbuild.resolve.pypi.resolver import PythonResolver, namesakes
 
 _MOST_REPAIRS = 40
 _GRACE = timedelta(days=365)
@@ -46,6 +45,7 @@ class DryRun:
         self.installed: dict[str, str] = {}
         """Every package that the trial ended with, and its version."""
         self._sdists: list[Artifact] = []
+        self._with_cuda: set[str] = set()
 
     def run(self, packages: Sequence[Dependency], *, other_channels: bool) -> None:
         with closing(CondaForge(self._fetcher, self._choice)) as forge:
@@ -84,6 +84,9 @@ class DryRun:
                 return package.exported
         elif package.url or companion(package.name, self._choice):
             self._elsewhere |= set() if ready and not package.url else {package.name}
+        elif meant := namesakes().get(package.name):
+            self._remarks.leave(package.line, f"PyPI's package of that name is not {meant}")
+            return True
         elif not ready and self._listing.indexes and not fitting:
             self._elsewhere.add(package.name)
         elif not fitting and package.guessed and releases:
@@ -155,14 +158,15 @@ class DryRun:
         resolved = self._resolver.resolve(wishes, rules)
         self.installed = {one.name: one.version for one in (*resolved.framework, *resolved.user)}
         self._sdists = [one for one in resolved.user if one.kind == "sdist" and one.compiles]
+        self._with_cuda = {name for name, its in resolved.native.items() if its.needs_cuda}
 
     def with_kernels(self) -> list[Dependency]:
-        """The listed packages that have no wheel, and whose sdist holds CUDA code."""
+        """The listed packages that have no wheel, and whose sdist compiles CUDA code."""
         return [
             replace(self.pip[one.name], specifier=f"=={one.version}")
             for one in self._sdists
             if one.name in self.pip and not self.pip[one.name].url
-            if read_contents(self._fetcher.fetch(one), one.name, "").uses_cuda
+            if one.name in self._with_cuda
         ]
 
     def with_wheels_for_others(self) -> list[Dependency]:

@@ -278,9 +278,10 @@ def _packages(
         try:
             trial.run(packages, other_channels=bool(channels))
             for package in trial.with_kernels():
-                # Without nvcc, many such packages still build, for the CPU alone.
-                if not lacks_nvcc(question):
-                    del trial.pip[package.name]
+                del trial.pip[package.name]
+                if lack := lacks_nvcc(question):
+                    listing.remarks.leave(package.line, f"it can't be compiled, since {lack}")
+                else:
                     listing.sources.append(
                         SourceEntry(package.name, package.line, sdist=package.pinned)
                     )

@@ -29,8 +29,6 @@ from stackbuild.resolve.source.requirements import stand_ins
 from stackbuild.resolve.source.toolchain import Toolchains
 from stackbuild.stack.model import Stack
 
-_NEEDS_NVCC = ("kernels", "toolkit")
-
 
 def resolve(
     stack: Stack,
@@ -117,7 +115,7 @@ def _needs_legacy(
     """Whether the stack leaves its base open, and an sdist turns out to need the legacy one."""
     if stack.base or base.lock.kind == "legacy":
         return False
-    sure = (one for one in pinned if one.lock.from_pip and one.native.cuda in _NEEDS_NVCC)
+    sure = (one for one in pinned if one.lock.from_pip and one.native.needs_cuda)
     return any(_compiling(stack, choice, one).base == "legacy" for one in sure)
 
 
@@ -138,13 +136,13 @@ def _build(
                 stack = stack.model_copy(update={"base": "packages"})
             choice = replace(choice, architectures=_compiling(stack, choice, one).architectures)
         except IncompatibleError:
-            if one.native.cuda in _NEEDS_NVCC:
+            if one.native.needs_cuda:
                 raise
             one = replace(one, source=one.source.model_copy(update={"cuda": False}))
     choice = replace(choice, architectures=sdists.chosen_architectures(one, stack, choice))
     # Its stage has only the system packages that it may use, so that adding another leaves the
     # wheel in the cache. A CUDA extension takes long, and has no use for any but headers.
-    askers = {BY_WHEEL + package.name for package in (one.lock, *tools)}
+    askers = {BY_WHEEL + name for name in (one.lock.name, *(tool.name for tool in tools))}
     if not (one.lock.from_pip and one.lock.kernels):
         askers.add(BY_STACK)
     apt = {text for who, text in needs.user if who in askers or re.search("-dev($|=)", text)}

@@ -13,7 +13,7 @@ real_import = builtins.__import__
 MAJOR, MINOR = map(int, os.environ["SB_ARCHITECTURES"].split()[-1].split("."))
 
 
-class Properties(object):  # noqa: UP004
+class Properties(object):
     name = "GPU of compute capability %d.%d" % (MAJOR, MINOR)
     major, minor = MAJOR, MINOR
 

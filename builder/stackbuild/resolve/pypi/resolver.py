@@ -145,7 +145,7 @@ class PythonResolver:
     def _refuse_namesakes(self, roots: Sequence[Need]) -> None:
         """A project that is not on PyPI may have lost its name there to a stranger. To pin one of
         the stranger's releases shows that it is meant."""
-        meant = {row["distribution"]: row["meant"] for row in table("namesakes")}
+        meant = namesakes()
         for need in (one for one in roots if one.name in meant and not one.file):
             versions = [release.version for release in self.releases.of(need.name)]
             is_meant = need.is_exact and any(need.specifier.filter(versions, prereleases=True))
@@ -282,6 +282,11 @@ class PythonResolver:
         if name in _PURE_WILL_DO:
             return replace(declared, build_imports=(), compiles=False, native=None)
         return declared
+
+
+def namesakes() -> dict[str, str]:
+    """Names on PyPI, each with the better-known project from elsewhere that people mean by it."""
+    return {row["distribution"]: row["meant"] for row in table("namesakes")}
 
 
 def _check_buildable(

@@ -109,7 +109,7 @@ def _pin(
     one = as_it_asks(Pinned(source, contents, lock, previous))
     if one.native.lacking and not source.patches and source.cuda is not False and source.sdist:
         raise IncompatibleError(
-            f"the sdist of {name} {version} lacks {one.native.lacking}, which its setup.py compiles",
+            f"the sdist of {name} {version} lacks {one.native.lacking}, which it compiles",
             fix="Use a later `sdist`, or take it from its repository with `git` and `ref`.",
         )
     return one

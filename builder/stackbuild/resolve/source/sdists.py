@@ -70,20 +70,21 @@ def chosen_architectures(one: Pinned, stack: Stack, choice: Choice) -> tuple[str
     """Those of `choice` that the package has code for. Refuses a CUDA or a GPU that it rules out.
 
     A setup.py that lists several architectures has listed all that it knows to work. One alone is
-    only its author's GPU. A package under `source` is compiled as the stack says."""
+    only its author's GPU. Under `source`, a package is compiled for any `gpus` that the stack names."""
     name, native = f"{one.lock.name} {one.lock.version}", one.native
-    if not (one.lock.from_pip and one.needs_nvcc):
+    if not one.needs_nvcc or one.source.patches or one.source.path:
         return choice.architectures
     if native.oldest_cuda and key(minor(choice.cuda)) < key(native.oldest_cuda):
         raise IncompatibleError(
-            f"{name} has no wheel, and its setup.py needs CUDA {native.oldest_cuda} or later, not "
-            f"{minor(choice.cuda)}",
-            fix=f"Use a framework for a later CUDA, or pin an earlier {one.lock.name} under `pip`.",
+            f"compiling {name} takes CUDA {native.oldest_cuda} or later, not {minor(choice.cuda)}",
+            fix=f"Use a framework for a later CUDA, or an earlier release of {one.lock.name}.",
         )
     if len(native.architectures) < 2:
         return choice.architectures
     oldest = native.architectures[0]
     fitting = tuple(each for each in choice.architectures if key(each) >= key(oldest))
+    if not one.lock.from_pip:
+        return choice.architectures if stack.gpus or not fitting else fitting
     too_old = [gpu for gpu in stack.gpus if key(parse_gpu(gpu).capability) < key(oldest)]
     if too_old or not fitting:
         what = joined(too_old, "and") or f"a GPU that nvcc {minor(choice.cuda)} knows"

@@ -1,0 +1,222 @@
+"""An sdist under `pip` that compiles CUDA or C++: how it is read, locked and planned."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fast.conftest import Notices
+from fast.world import World
+from source_fixtures import SHY_EXTENSION, setup_py, write_files
+from stackbuild import api
+from stackbuild.distributions.native import read_native
+from stackbuild.errors import IncompatibleError
+from stackbuild.lock.model import read_lock
+from stackbuild.resolve import conda_layers
+
+STACK = "framework: torch==2.5.1\nbase: packages\npython: 3.10\nas_of: 2025-01-01\n"
+HEAD = "import os, sys, torch\nfrom torch.utils.cpp_extension import CUDAExtension\n"
+BUILD = "setup(name='ops', ext_modules=[CUDAExtension('ops', ['csrc/ops.cu'])])"
+FROM_AMPERE = "flags = ['-gencode', 'arch=compute_80,code=sm_80', '-gencode=arch=compute_90']\n"
+
+
+def read(script, **more):
+    return read_native({"setup.py": HEAD + textwrap.dedent(script), "csrc/ops.cu": "", **more})
+
+
+def extension(before=""):
+    return {"setup.py": HEAD + before + BUILD, "csrc/ops.cu": ""}
+
+
+@pytest.mark.parametrize(
+    ("test", "switches"),
+    [
+        ("torch.cuda.is_available()", {}),
+        ("torch.cuda.is_available() or os.getenv('FORCE_CUDA', '0') == '1'", {"FORCE_CUDA": "1"}),
+        (
+            "os.environ.get('OPS_WITH_CUDA', 'OFF').upper() in ('ON', 'YES')",
+            {"OPS_WITH_CUDA": "ON"},
+        ),
+        ("int(os.getenv('FAST', 0))", {"FAST": "1"}),
+        ("'KERNELS' in os.environ and sys.platform != 'win32'", {"KERNELS": "1"}),
+        ("os.getenv('KERNELS') is not None", {"KERNELS": "1"}),
+        ("not os.getenv('BUILD_NO_CUDA') and os.getenv('SKIP_CUDA_EXT') != '1'", {}),
+        ("os.getenv('FORCE_ONLY_CUDA', '0') == '0'", {}),
+    ],
+)
+def test_the_switches_that_lead_to_the_kernels_are_set(test, switches):
+    native = read(f"if {test}:\n    {BUILD}")
+    assert (native.cuda, dict(native.switches)) == ("kernels", switches)
+
+
+def test_a_download_is_switched_off_and_undeclared_tools_are_found():
+    native = read_native(SHY_EXTENSION)
+    assert dict(native.switches) == {"SHY_FORCE_BUILD": "TRUE", "SHY_KERNELS": "1"}
+    assert (native.options, native.build_requires) == (("--cuda_ext",), ["packaging", "psutil"])
+
+
+def test_a_switch_that_leads_to_an_error_is_left_off():
+    script = f"""
+        forced = os.getenv("FORCE_CUDA", "0") == "1"
+        target = os.getenv("OPS_ARCH", "")
+        if forced and not target:
+            raise RuntimeError("name an architecture")
+        if forced or torch.cuda.is_available():
+            target = target or "detected"
+            {BUILD}
+    """
+    assert read(script).switches == (("FORCE_CUDA", "0"),)
+
+
+def test_a_lite_edition_stays_lite():
+    script = """
+        def extensions():
+            if os.getenv("WITH_OPS", "0") == "0":
+                return []
+            return [CUDAExtension("ops", ["csrc/ops.cu"])]
+        setup(name="full" if os.getenv("WITH_OPS") else "lite", ext_modules=extensions())
+    """
+    native = read(script, **{"csrc/ops.cpp": ""})
+    assert not (native.is_extension or native.switches or native.switched_off)
+
+
+@pytest.mark.parametrize(
+    ("files", "cuda"),
+    [
+        ({"setup.py": setup_py("a", package_data={"a": ["*.cu"]}), "a/k.cu": ""}, "none"),
+        ({"setup.py": "setup(ext_modules=[Extension('a', ['a.c'])])", "tests/k.cu": ""}, "none"),
+        ({"setup.py": "setup(ext_modules=[Extension('a', ['a.c'])])", "k.cu": ""}, "optional"),
+        ({"setup.py": "which('nvcc')", "a.cpp": "cuda"}, "toolkit"),
+        ({"CMakeLists.txt": "project(a LANGUAGES CXX CUDA)", "k.cu": ""}, "kernels"),
+        ({"CMakeLists.txt": "if(ON)\n  enable_language(CUDA)\nendif()", "k.cu": ""}, "optional"),
+        ({"setup.py": "from b import c", "b/c.py": "CUDAExtension()", "k.cu": ""}, "kernels"),
+        (
+            {"setup.py": "import b\nsetup(ext_modules=b.all)", "k.cu": ""}
+            | {"b.py": "from torch.utils.cpp_extension import CUDAExtension, load"},
+            "optional",
+        ),
+    ],
+)
+def test_kernels_are_demanded_only_where_the_build_compiles_them(files, cuda):
+    assert read_native(files).cuda == cuda
+
+
+_PARTS = ["os.getenv('A')", "os.environ['B']", "x", "'1'", "None", "[]", "'k.cu'", "1e999", "f()"]
+_FORMS = ["({} or {})", "({} == {})", "({} in {})", "int({}, {})", "os.getenv('C', {}) or {}"]
+_FORMS += ["({} if {} else x)", "int({}) is {}", "(not ({}).lower() and {})"]
+_EXPRESSIONS = st.recursive(
+    st.sampled_from(_PARTS),
+    lambda inner: st.builds(str.format, st.sampled_from(_FORMS), inner, inner),
+)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(_EXPRESSIONS, _EXPRESSIONS)
+def test_no_script_with_an_unconditional_extension_loses_it(value, test):
+    assert read(f"x = {value}\nif {test}:\n    x = x\n{BUILD}").cuda == "kernels"
+
+
+@pytest.fixture
+def world(server, write, monkeypatch):
+    world = World(server, write, monkeypatch)
+    world.index.add("torch", "2.5.1")
+    for name in ("ninja", "other", "soundfile"):
+        world.index.add(name, "1.0")
+    for name in ("gcc-12", "g++-12", "gcc", "libc6-dev", "make", "patch", "libsndfile1", "vim"):
+        world.deb(name, "1")
+    world.deb("g++", "1", Depends="g++-12")
+    for name in (*conda_layers._COMPILER, *conda_layers._HEADERS, *conda_layers._FURTHER_HEADERS):
+        world.conda(name, "12.4")
+    return world
+
+
+def lock(keys):
+    Path("s.yaml").write_text(STACK + keys)
+    api.lock("s.yaml", reporter=(notices := Notices()))
+    sources = {one.name: one for one in read_lock(Path("s.lock")).sources}
+    return sources, " ".join(notices)
+
+
+def compile_stage(name):
+    """All that decides whether the engine has its wheel already."""
+    stages = api.render("s.yaml").split("\nFROM ")
+    return [one for one in stages if one.split("\n")[0].endswith(("framework", f"compile-{name}"))][
+        :2
+    ]
+
+
+def test_an_sdist_that_a_package_needs_is_compiled(world):
+    world.index.add("model", "1.0", requires=["ops"])
+    world.index.add_sdist("ops", "1.0", extension())
+    sources, notices = lock("pip: [model]\ngpus: [T4, A100]")
+    assert (sources["ops"].architectures, sources["ops"].kernels) == (("7.5", "8.0"), True)
+    assert {tool.name for tool in sources["ops"].tools} == {"ninja", "setuptools", "wheel"}
+    assert "ops 1.0 has no wheel for this image, and will be compiled for CUDA 12.4" in notices
+    assert not read_lock(Path("s.lock")).layer("user", "sdist")
+
+
+def test_other_packages_change_neither_its_version_nor_its_stage(world):
+    world.index.add_sdist("ops", "1.0", extension())
+    world.index.add_sdist("plain", "1.0", {"setup.py": setup_py("plain")})
+    world.index.add_sdist("more", "1.0", extension())
+    lock("pip: [ops]")
+    before = compile_stage("ops")
+    assert len(before) == 2 and "Compile ops" in before[1]
+    world.index.add_sdist("ops", "2.0", extension())
+    lock("pip: [ops, other, plain, soundfile]\napt: [vim]")
+    assert compile_stage("ops") == before
+
+
+@pytest.mark.parametrize("first", ["pip: [upper, ops]", "pip: [upper]\nsource: {ops: {path: ops}}"])
+def test_one_builds_on_another(world, first):
+    write_files(Path("ops"), extension())
+    world.index.add_sdist("ops", "1.0", extension())
+    world.index.add_sdist("upper", "1.0", {"setup.py": "import ops\n" + setup_py("upper")})
+    sources, _ = lock(first)
+    assert sources["upper"].builds_on == ("ops",)
+    assert "from=compile-ops," in api.render("s.yaml").split("AS compile-upper")[1].split("FROM")[0]
+
+
+def test_a_release_without_its_kernels_source_gives_way_to_a_later_one(world):
+    world.index.add_sdist("ops", "0.1", extension())
+    world.index.add_sdist("ops", "1.0", {"setup.py": HEAD + BUILD})
+    world.index.add_sdist("ops", "1.1", extension(), day="2025-06-01")
+    assert lock("pip: [ops]")[0]["ops"].version == "1.1"
+    with pytest.raises(IncompatibleError, match=r"its author left out csrc/ops\.cu"):
+        lock("pip: [ops==1.0]")
+    with pytest.raises(IncompatibleError, match=r"lacks csrc/ops\.cu"):
+        lock("source: {ops: {sdist: '1.0'}}")
+
+
+def test_architectures_older_than_its_own_list(world):
+    world.index.add_sdist("ops", "1.0", extension(FROM_AMPERE))
+    for keys in ("pip: [ops]", "source: {ops: {sdist: '1.0'}}"):
+        assert lock(keys)[0]["ops"].architectures == ("8.0", "8.6", "9.0")
+    with pytest.raises(IncompatibleError, match=r"8\.0 and later, which rules out .*T4"):
+        lock("pip: [ops]\ngpus: [T4, A100]")
+    assert lock("source: {ops: {sdist: '1.0'}}\ngpus: T4")[0]["ops"].architectures == ("7.5",)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (extension("if nvcc_version < V('12.8'):\n    raise E\n"), "CUDA 12.8 or later, not 12.4"),
+        (extension("import tensorflow\n"), "against tensorflow, which the stack does not have"),
+        ({"setup.py": setup_py("ops", setup_requires=["tool"])}, "needs tool, which has no wheel"),
+    ],
+)
+def test_what_cannot_be_compiled_is_refused(world, files, cause):
+    world.index.add_sdist("ops", "1.0", files)
+    world.index.add_sdist("tool", "1.0", extension())
+    with pytest.raises(IncompatibleError, match=cause):
+        lock("pip: [ops]")
+
+
+def test_pypis_apex_takes_a_pin(world):
+    world.index.add("apex", "0.9")
+    for line in ("apex", "apex==0.1"):
+        with pytest.raises(IncompatibleError, match=r"not https://github\.com/NVIDIA/apex"):
+            lock(f"pip: [{line}]")
+    assert lock("pip: [apex==0.9]")[0] == {}
