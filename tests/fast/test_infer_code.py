@@ -176,7 +176,8 @@ def test_what_the_base_cannot_compile_is_left_out_and_said(made):
 
 def test_an_sdist_with_kernels_goes_under_source(index, made):
     about = "Metadata-Version: 2.2\nName: fused\nVersion: 2.0\n"
-    index.sdist("fused", "2.0", {"PKG-INFO": about, "setup.py": "", "a.cu": "", "a.cpp": ""})
+    script = "CUDAExtension('fused', ['a.cu'])"
+    index.sdist("fused", "2.0", {"PKG-INFO": about, "setup.py": script, "a.cu": ""})
     _, keys = made({"requirements.txt": "torch==1.4.0\nfused==2.0"})
     assert keys["source"] == {"fused": {"sdist": "2.0"}} and "pip" not in keys
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from fast.conftest import Notices
 from fast.world import World
+from made_up_packages import Packages
 from source_fixtures import SHY_EXTENSION, setup_py, write_files
 from stackbuild import api
 from stackbuild.distributions.native import read_native
@@ -88,6 +89,10 @@ def test_a_lite_edition_stays_lite():
         ({"setup.py": setup_py("a", package_data={"a": ["*.cu"]}), "a/k.cu": ""}, "none"),
         ({"setup.py": "setup(ext_modules=[Extension('a', ['a.c'])])", "tests/k.cu": ""}, "none"),
         ({"setup.py": "setup(ext_modules=[Extension('a', ['a.c'])])", "k.cu": ""}, "optional"),
+        ({"setup.py": "d = ['*.cu']\nsetup(package_data={'': d})", "k.cu": ""}, "none"),
+        ({"setup.py": "CUDAExtension('a', ['a.cpp'])", "unused.cu": ""}, "toolkit"),
+        ({"setup.py": "CUDAExtension('a', glob('src/*'))", "src/k.cu": ""}, "kernels"),
+        ({"setup.py": "CUDAExtension('a', glob('generated/*.cu'))"}, "kernels"),
         ({"setup.py": "which('nvcc')", "a.cpp": "cuda"}, "toolkit"),
         ({"CMakeLists.txt": "project(a LANGUAGES CXX CUDA)", "k.cu": ""}, "kernels"),
         ({"CMakeLists.txt": "if(ON)\n  enable_language(CUDA)\nendif()", "k.cu": ""}, "optional"),
@@ -121,8 +126,9 @@ def test_no_script_with_an_unconditional_extension_loses_it(value, test):
 @pytest.fixture
 def world(server, write, monkeypatch):
     world = World(server, write, monkeypatch)
+    world.index = Packages(server)
     world.index.add("torch", "2.5.1")
-    for name in ("ninja", "other", "soundfile"):
+    for name in ("setuptools", "wheel", "numpy", "ninja", "other", "soundfile"):
         world.index.add(name, "1.0")
     for name in ("gcc-12", "g++-12", "gcc", "libc6-dev", "make", "patch", "libsndfile1", "vim"):
         world.deb(name, "1")
@@ -149,7 +155,7 @@ def compile_stage(name):
 
 def test_an_sdist_that_a_package_needs_is_compiled(world):
     world.index.add("model", "1.0", requires=["ops"])
-    world.index.add_sdist("ops", "1.0", extension())
+    world.index.sdist("ops", "1.0", extension())
     sources, notices = lock("pip: [model]\ngpus: [T4, A100]")
     assert (sources["ops"].architectures, sources["ops"].kernels) == (("7.5", "8.0"), True)
     assert {tool.name for tool in sources["ops"].tools} == {"ninja", "setuptools", "wheel"}
@@ -158,13 +164,13 @@ def test_an_sdist_that_a_package_needs_is_compiled(world):
 
 
 def test_other_packages_change_neither_its_version_nor_its_stage(world):
-    world.index.add_sdist("ops", "1.0", extension())
-    world.index.add_sdist("plain", "1.0", {"setup.py": setup_py("plain")})
-    world.index.add_sdist("more", "1.0", extension())
+    world.index.sdist("ops", "1.0", extension())
+    world.index.sdist("plain", "1.0", {"setup.py": setup_py("plain")})
+    world.index.sdist("more", "1.0", extension())
     lock("pip: [ops]")
     before = compile_stage("ops")
     assert len(before) == 2 and "Compile ops" in before[1]
-    world.index.add_sdist("ops", "2.0", extension())
+    world.index.sdist("ops", "2.0", extension())
     lock("pip: [ops, other, plain, soundfile]\napt: [vim]")
     assert compile_stage("ops") == before
 
@@ -172,17 +178,17 @@ def test_other_packages_change_neither_its_version_nor_its_stage(world):
 @pytest.mark.parametrize("first", ["pip: [upper, ops]", "pip: [upper]\nsource: {ops: {path: ops}}"])
 def test_one_builds_on_another(world, first):
     write_files(Path("ops"), extension())
-    world.index.add_sdist("ops", "1.0", extension())
-    world.index.add_sdist("upper", "1.0", {"setup.py": "import ops\n" + setup_py("upper")})
+    world.index.sdist("ops", "1.0", extension())
+    world.index.sdist("upper", "1.0", {"setup.py": "import ops\n" + setup_py("upper")})
     sources, _ = lock(first)
     assert sources["upper"].builds_on == ("ops",)
     assert "from=compile-ops," in api.render("s.yaml").split("AS compile-upper")[1].split("FROM")[0]
 
 
 def test_a_release_without_its_kernels_source_gives_way_to_a_later_one(world):
-    world.index.add_sdist("ops", "0.1", extension())
-    world.index.add_sdist("ops", "1.0", {"setup.py": HEAD + BUILD})
-    world.index.add_sdist("ops", "1.1", extension(), day="2025-06-01")
+    world.index.sdist("ops", "0.1", extension())
+    world.index.sdist("ops", "1.0", {"setup.py": HEAD + BUILD})
+    world.index.sdist("ops", "1.1", extension(), day="2025-06-01")
     assert lock("pip: [ops]")[0]["ops"].version == "1.1"
     with pytest.raises(IncompatibleError, match=r"its author left out csrc/ops\.cu"):
         lock("pip: [ops==1.0]")
@@ -191,7 +197,7 @@ def test_a_release_without_its_kernels_source_gives_way_to_a_later_one(world):
 
 
 def test_architectures_older_than_its_own_list(world):
-    world.index.add_sdist("ops", "1.0", extension(FROM_AMPERE))
+    world.index.sdist("ops", "1.0", extension(FROM_AMPERE))
     for keys in ("pip: [ops]", "source: {ops: {sdist: '1.0'}}"):
         assert lock(keys)[0]["ops"].architectures == ("8.0", "8.6", "9.0")
     with pytest.raises(IncompatibleError, match=r"8\.0 and later, which rules out .*T4"):
@@ -208,10 +214,18 @@ def test_architectures_older_than_its_own_list(world):
     ],
 )
 def test_what_cannot_be_compiled_is_refused(world, files, cause):
-    world.index.add_sdist("ops", "1.0", files)
-    world.index.add_sdist("tool", "1.0", extension())
+    world.index.sdist("ops", "1.0", files)
+    world.index.sdist("tool", "1.0", extension())
     with pytest.raises(IncompatibleError, match=cause):
         lock("pip: [ops]")
+
+
+def test_cuda_code_that_may_go_unused_is_neither_demanded_nor_passed_over(world):
+    setup = "setup(ext_modules=[Extension('a', ['a.c'])])"
+    world.index.sdist("ops", "1.0", {"setup.py": setup, "a.c": "", "spare.cu": ""})
+    sources, notices = lock("pip: [ops]")
+    assert sources["ops"].architectures and not sources["ops"].kernels
+    assert "ops holds CUDA code that its build may leave out" in notices
 
 
 def test_pypis_apex_takes_a_pin(world):

@@ -37,6 +37,7 @@ _GENCODE = re.compile(r"\b(?:arch=compute|arch=sm|code=sm)_(\d{1,2})(\d)[af]?\b"
 _ASKS_FOR_ARCHITECTURES = re.compile(r"TORCH_CUDA_ARCH_LIST|get_device_(capability|properties)")
 _CMAKE_CUDA = re.compile(r"^(project\s*\([^)]*|enable_language\s*\(\s*)\bCUDA\b", re.M | re.I)
 _RUNS_TO_COMPILE = re.compile(r"cpp_extension(\.| import [^\n]*\b)load(_inline)?\b")
+_SHIPPED = ("package_data", "data_files")  # files that go into the wheel as they are
 _MOST_SWITCHES = 40
 _UNKNOWN: Final = object()
 _LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux"}
@@ -75,7 +76,12 @@ def read_native(files: Mapping[str, str]) -> Native:
         tools=tuple(run.tools()),
         programs=("git",) if any(text.split(" ")[0] == "git" for text in texts) else (),
     )
-    if has_cu and (run.compiles_cuda or is_delegated or is_forced or by_cmake):
+    if lacking := None if has_cu else run.lacking(files):
+        return replace(native, cuda="kernels", lacking=lacking)
+    has_builder = run.makes_extensions or names_toolkit or "CMakeLists.txt" in files
+    is_named = run.names_kernels and (run.cuda_extensions or (has_cu and has_builder))
+    is_implied = not all(map(_lists_only_cpp, run.cuda_extensions))
+    if is_named or (has_cu and (is_implied or is_delegated or is_forced or by_cmake)):
         listed = {f"{a}.{b}" for text in texts for a, b in _GENCODE.findall(text)}
         is_fixed = not _ASKS_FOR_ARCHITECTURES.search(files.get("setup.py", ""))
         return replace(
@@ -84,9 +90,7 @@ def read_native(files: Mapping[str, str]) -> Native:
             architectures=tuple(sorted(listed, key=float)) if is_fixed else (),
             oldest_cuda=run.oldest_cuda(),
         )
-    if lacking := None if has_cu else run.lacking(files):
-        return replace(native, cuda="kernels", lacking=lacking)
-    if run.compiles_cuda or (has_headers and names_toolkit):
+    if run.cuda_extensions or (has_headers and names_toolkit):
         return replace(native, cuda="toolkit", oldest_cuda=run.oldest_cuda())
     may_compile = run.makes_extensions or "setup.py" not in files or "CMakeLists.txt" in files
     return replace(native, cuda="optional") if has_cu and may_compile else native
@@ -128,6 +132,8 @@ class _Script:
             if isinstance(node.left, ast.Constant) and isinstance(node.left.value, str)
         ]
         self.mentions_cuda = any(map(_is_cuda_code, nodes))
+        lists = (node for node in nodes if isinstance(node, ast.keyword) and node.arg in _SHIPPED)
+        self.shipped = {one.id for at in lists for one in ast.walk(at) if isinstance(one, ast.Name)}
         texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
         self._values = [value for value in _ON if value == "1" or value in texts]
         # A switch that renames the package chooses between two packages, as with a lite edition.
@@ -186,7 +192,12 @@ class _Run:
         self.tests: dict[ast.expr, object] = {}
         self.refusals: set[ast.If] = set()  # where it is sure to raise an error
         self._follow(script.tree.body)
-        self.compiles_cuda = any(map(_is_cuda_code, self._nodes))
+        calls = {id(node.func): node for node in self._nodes if isinstance(node, ast.Call)}
+        cuda_code = list(filter(_is_cuda_code, self._nodes))
+        self.compiles_cuda = bool(cuda_code)
+        self.names_kernels = any(isinstance(node, ast.Constant) for node in cuda_code)
+        # Each use of PyTorch's CUDAExtension, as the call if it is one.
+        self.cuda_extensions = [calls.get(id(one), one) for one in cuda_code if _last_name(one)]
         self.makes_extensions = any(
             isinstance(node, ast.Call) and _last_name(node.func).endswith("Extension")
             for node in self._nodes
@@ -272,8 +283,16 @@ class _Run:
                 self._so_far[name] = _UNKNOWN
             case ast.Global(names):
                 self._changing.update(names)
-            case ast.keyword(arg="package_data" | "data_files") | ast.Expr(ast.Constant()):
-                return  # files that it only ships, and docstrings
+            case ast.Expr(ast.Constant()):
+                return  # a docstring
+            case ast.keyword(arg=name) if name in _SHIPPED:
+                return
+            case (
+                ast.Assign([ast.Name(id=name) | ast.Subscript(ast.Name(id=name))])
+                | ast.AugAssign(ast.Name(id=name))
+                | ast.Call(ast.Attribute(ast.Name(id=name), "append" | "extend"))
+            ) if name in self._script.shipped:
+                return
             case ast.IfExp(test, body, other) if (holds := self._truth(test)) is not None:
                 self.tests[test] = holds
                 self._note(body if holds else other, is_optional)
@@ -343,6 +362,15 @@ def _is_cuda_code(node: ast.AST) -> bool:
     if isinstance(node, ast.Constant):
         return isinstance(node.value, str) and bool(_NAMES_KERNELS.fullmatch(node.value[-200:]))
     return _last_name(node) == "CUDAExtension"
+
+
+def _lists_only_cpp(extension: ast.AST) -> bool:
+    """Whether it is a call that spells out its sources, and none is CUDA code."""
+    if not isinstance(extension, ast.Call):
+        return False
+    given = [*extension.args[1:2], *(k.value for k in extension.keywords if k.arg == "sources")]
+    sources = getattr(given[0], "elts", given) if given else [extension]
+    return all(isinstance(one, ast.Constant) and not _is_cuda_code(one) for one in sources)
 
 
 def _last_name(node: ast.AST) -> str:

@@ -70,7 +70,7 @@ def chosen_architectures(one: Pinned, stack: Stack, choice: Choice) -> tuple[str
     """Those of `choice` that the package has code for. Refuses a CUDA or a GPU that it rules out.
 
     A setup.py that lists several architectures has listed all that it knows to work. One alone is
-    only its author's GPU. Under `source`, a package is compiled for any `gpus` that the stack names."""
+    only its author's GPU. Under `source`, a package is compiled for any `gpus` that are named."""
     name, native = f"{one.lock.name} {one.lock.version}", one.native
     if not one.needs_nvcc or one.source.patches or one.source.path:
         return choice.architectures
@@ -104,7 +104,7 @@ def notices(
     found = []
     for one in (one for one in sources if one.from_pip):
         text = f"{one.name} {one.version} has no wheel for this image, and will be compiled"
-        if one.architectures:
+        if one.kernels:
             text += f" for CUDA {cuda} and compute capability {joined(one.architectures, 'and')}"
         if one.builds_on:
             text += f", after {joined(one.builds_on, 'and')}"
@@ -117,5 +117,11 @@ def notices(
                 f"{name} will be built without its CUDA code, which its setup.py leaves out unless "
                 f"{joined(its.switched_off, 'or')} is set. To set one, list {name} under `source` "
                 "with an `env`."
+            )
+        elif its.cuda == "optional" and name not in stack.source:
+            found.append(
+                f"{name} holds CUDA code that its build may leave out, or compile only when it "
+                "runs. `stackbuild audit` will show whether it got kernels. If it takes a "
+                "variable, list it under `source` with an `env`; for nvcc in the image, set `devel`."
             )
     return found
