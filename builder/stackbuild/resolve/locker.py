@@ -129,15 +129,18 @@ def _build(
     """A package's stage, with the architectures and the apt packages that it gets."""
     if one.lock.is_framework:
         return toolchains, (one, tools)
-    choice = toolchains.choice
+    choice, base = toolchains.choice, toolchains.base
+    if base.lock.kind == "packages":
+        stack = stack.model_copy(update={"base": "packages"})
     if one.lock.from_pip and one.needs_nvcc:
+        has_nvcc = base.toolchain is not None or not base.cuda
         try:
-            if toolchains.base.lock.kind == "packages":
-                stack = stack.model_copy(update={"base": "packages"})
             choice = replace(choice, architectures=_compiling(stack, choice, one).architectures)
         except IncompatibleError:
             if one.native.needs_cuda:
                 raise
+            has_nvcc = False
+        if not (has_nvcc or one.native.needs_cuda):  # it may well build without
             one = replace(one, source=one.source.model_copy(update={"cuda": False}))
     choice = replace(choice, architectures=sdists.chosen_architectures(one, stack, choice))
     # Its stage has only the system packages that it may use, so that adding another leaves the

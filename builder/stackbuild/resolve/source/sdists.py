@@ -122,6 +122,6 @@ def notices(
             found.append(
                 f"{name} holds CUDA code that its build may leave out, or compile only when it "
                 "runs. `stackbuild audit` will show whether it got kernels. If it takes a "
-                "variable, list it under `source` with an `env`; for nvcc in the image, set `devel`."
+                "variable, list it under `source` with an `env`; to keep nvcc, set `devel`."
             )
     return found
