@@ -61,6 +61,17 @@ def visit(browser, address):
     assert complaints == []
 
 
+def test_a_picked_machine_shows_the_labs_own_columns_as_text(browser, tmp_path):
+    (fleet := tmp_path / "f.csv").write_text("name,gpu,<i>owner\na,T4,<img src=x>\nb,K80,")
+    page = browser.new_page()
+    page.goto(report(tmp_path, "tf1.13-*", fleet=fleet).as_uri())
+    page.click(".machines [value=a]")
+    assert page.inner_text("#about").split("\n") == ["<i>owner", "<img src=x>"]
+    page.click(".machines [value=b]")
+    assert page.is_hidden("#about")
+    page.close()
+
+
 def row(page, stack):
     return page.locator(".entries > li").filter(has=page.get_by_text(stack, exact=True))
 

@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -78,7 +79,8 @@ def test_a_fault_is_named_with_its_line(write, text, line, cause):
 def test_a_lab_may_keep_fields_of_its_own(write):
     entry = "{name: a, gpus: T4, driver: 535-server, room: 214, cpus: 64, owner: {name: Kim}}"
     fleet = read_fleet(write("f.yaml", f"lab: Vision\nmachines:\n- {entry}"))
-    assert fleet == (Machine("a", (Gpu("Tesla T4", "7.5"),), "535"),)
+    own = {"room": "214", "cpus": "64", "owner": "name: Kim"}
+    assert fleet == (Machine("a", (Gpu("Tesla T4", "7.5"),), "535", own),)
 
 
 def test_a_no_break_space_is_a_space(write):
@@ -152,6 +154,49 @@ def test_the_table_shares_a_column_among_like_machines(write):
     assert rows[3] == ["tf1.13-cu10.0", "no", "native", "native", "native", "no", "no"]
     assert "Ampere" in result.stdout
     assert result.exit_code == 1
+
+
+def large_fleet(write):
+    kinds = product(["K80", "V100", "RTX 3090"], ["410.48", "450.80.02", "470.82.01", "535", "550"])
+    rows = (f"n{n},{gpu},{driver},B{n % 2}" for n, (gpu, driver) in enumerate([*kinds] * 40))
+    return write("f.csv", "\n".join(["name,gpus,driver,room", *rows]))
+
+
+def test_a_large_fleet_gets_a_row_for_each_run_of_drivers_with_the_same_answers(write):
+    result = run("tf2.10-cu11.2", "--fleet", large_fleet(write), "--base", "packages")
+    rows = [re.split(r"  +", line) for line in result.stdout.splitlines()]
+    assert rows[:4] == [
+        ["MACHINE", "GPU", "DRIVER", "tf2.10-cu11.2", "ROOM"],
+        ["n0 +39", "Tesla K80", "410.48", "no", "B0 +1"],
+        ["n1 +79", "Tesla K80", "450.80.02 to 470.82.01", "native", "B1 +1"],
+        ["n3 +79", "Tesla K80", "535 to 550", "no", "B1 +1"],
+    ]
+    assert result.stdout.count("needs driver 450.80.02 or newer") == 1
+    assert "  n3, n18, n33, n48 and 76 more (Tesla K80, driver 535 to 550)" in result.stdout
+    assert result.exit_code == 1
+
+
+def test_many_stacks_on_a_large_fleet_fit_on_a_page_and_json_has_every_machine(write):
+    lines = run("tf*", "--fleet", large_fleet(write)).stdout.splitlines()
+    assert len(lines) < 40
+    assert max(map(len, lines)) <= 120
+    fits = json.loads(run("tf*", "--fleet", "f.csv", "--json").stdout)
+    of_first = [one for one in fits if one["machine"] == "n0"]
+    assert len(fits) == 600 * len(of_first)
+    assert [*fits[0]] == [
+        "stack",
+        "machine",
+        "gpu",
+        "driver",
+        "runs",
+        "verdict",
+        "reasons",
+        "fields",
+    ]
+    marks = next(line for line in lines if line.startswith("n0 ")).split()[-len(of_first) :]
+    assert [mark[0] for mark in marks] == [
+        {"native": "N", "jit": "J", "no": "-"}[one["runs"]] for one in of_first
+    ]
 
 
 def test_a_glob_passes_if_each_gpu_has_a_stack_and_leaves_a_broken_one_out(write):

@@ -1,7 +1,7 @@
 """`check`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -42,6 +42,7 @@ class FleetFit:
     runs: Support
     verdict: Literal["ok", "untested", "incompatible"]
     reasons: tuple[str, ...]
+    fields: Mapping[str, str] = field(default_factory=dict, hash=False)  # the lab's own, as text
 
     @property
     def short_gpu(self) -> str | None:
@@ -156,7 +157,7 @@ def _fits(name: str, judge: Judge, machines: Sequence[Machine]) -> Iterator[Flee
         for gpu in machine.gpus or (None,):
             one = judge(as_asked(gpu.name, gpu.capability), machine.driver) if gpu else NO_GPU
             where = (machine.name, gpu.name if gpu else None, machine.driver)
-            yield FleetFit(name, *where, one.runs, one.verdict, one.reasons)
+            yield FleetFit(name, *where, one.runs, one.verdict, one.reasons, machine.fields)
 
 
 def _subjects(text: str) -> tuple[Sequence[Location | str], bool]:

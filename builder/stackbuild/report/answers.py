@@ -91,6 +91,7 @@ def answers(entries: Sequence[ReportEntry], machines: Sequence[Machine]) -> dict
         {
             "name": machine.name,
             "driver": machine.driver,
+            "fields": list(machine.fields.items()),
             "gpus": [
                 {
                     "name": short_name(gpu.name),

@@ -47,8 +47,19 @@ function showRow(row, fits) {
   row.querySelector(".reasons").replaceChildren(...[...reasons].map((one) => element("li", one)));
 }
 
+function showFields(fields) {
+  const pairs = fields.map(([heading, text]) => {
+    const pair = element("div", "");
+    pair.append(element("dt", heading), element("dd", text));
+    return pair;
+  });
+  byId("about").replaceChildren(...pairs);
+  byId("about").hidden = !pairs.length;
+}
+
 function show() {
   const pick = picked();
+  showFields(pick.fields ?? []);
   const [native, partly, unfit] = [[], [], []];
   rows.forEach((row, index) => {
     if (framework.value && framework.value !== row.dataset.framework) return;
