@@ -71,8 +71,8 @@ def test_only_the_name_of_a_program_is_quoted(imported):
 
 
 def test_a_url_in_place_of_the_folder_is_not_quoted():
-    with pytest.raises(InputError, match="git clone") as error:
-        new(from_path="https://bob:hunter@lab.example/x.git", offline=True)
+    with pytest.raises(InputError, match="URL in full") as error:
+        new(from_path="https:/bob:hunter@lab.example/x.git", offline=True)
     assert "hunter" not in str(error.value)
 
 

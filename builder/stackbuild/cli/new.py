@@ -13,7 +13,14 @@ from stackbuild.terminal.output import Console, print_bytes, print_json, say
 def new(
     requirement: Annotated[str | None, Argument(help="Such as tensorflow==1.13, or torch.")] = None,
     from_path: Annotated[
-        Path | None, Option("--from", help="A repository, or one of its files, to take it from.")
+        str | None,
+        Option("--from", help="A repository, one of its files, or a git URL.", metavar="PATH|URL"),
+    ] = None,
+    ref: Annotated[
+        str | None, Option("--ref", "--rev", help="With a URL: the branch, tag or commit.")
+    ] = None,
+    clone_to: Annotated[
+        Path | None, Option(help="With a URL: a new folder for the clone. [./NAME]", metavar="DIR")
     ] = None,
     framework: Annotated[
         str | None, Option(help="With --from: the framework, with or without a version.")
@@ -38,7 +45,8 @@ def new(
     if requirement and framework:
         raise api.InputError("the framework is given twice", fix="Leave out --framework.")
     if str(output) != "-":
-        api.check_stack_path(output)
+        # Offline work is quick, so a file that exists is left to be compared with its result.
+        api.check_stack_path(output, from_path=from_path, clone_to=clone_to, force=force or offline)
     stack = api.new(
         requirement or framework,
         from_path=from_path,
@@ -51,6 +59,8 @@ def new(
         as_of=as_of,
         folder=output.parent if output else None,
         offline=offline,
+        ref=ref,
+        clone_to=clone_to,
         reporter=Console(),
     )
     path = None if str(output) == "-" else api.save_stack(stack, output, force=force)

@@ -13,19 +13,21 @@ from stackbuild.errors import IncompatibleError, InputError
 from stackbuild.facts.frameworks import frameworks
 from stackbuild.facts.names import NVIDIA_BUILD, FrameworkRequest
 from stackbuild.facts.versions import minor
+from stackbuild.fetch.clone import Remote, clone, is_url
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.host import project, shipped
+from stackbuild.host import project
 from stackbuild.host.files import Output
 from stackbuild.host.gpus import detect
 from stackbuild.infer.framework import refuse_unsupported
-from stackbuild.infer.pipeline import InferredStack, infer
+from stackbuild.infer.pipeline import InferredStack, infer, stack_name
 from stackbuild.progress import SILENT, Reporter
 from stackbuild.settings import load_settings
 from stackbuild.stack import values
-from stackbuild.stack.catalogue import SUFFIXES, namesakes
+from stackbuild.stack.catalogue import SUFFIXES, name_for_user, namesakes
 from stackbuild.stack.write import Guess, stack_text
 
 _OTHER_GPU = "To choose for another, name it with --gpu, or pass --gpu none."
+_OTHER_FILE = "Give another file with -o, or pass --force."
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,16 @@ def new(
     as_of: str | None = None,
     folder: str | Path | None = None,
     offline: bool = False,
+    ref: str | None = None,
+    clone_to: str | Path | None = None,
     reporter: Reporter = SILENT,
 ) -> NewStack:
-    """The text of a stack, with what is not given filled in. It writes nothing.
+    """The text of a stack, with what is not given filled in. `save_stack` writes it.
 
     `from_path` is a repository or one of its files. Its packages are tried against the index unless
     `offline` is set, and paths in the stack start from `folder`, where it is to be saved. A
     repository's stack is for this machine's GPUs unless `gpus` names others, or is `["none"]`.
+    A git URL is first cloned, at `ref`, into `clone_to` or a folder of its name.
     """
     refuse_unsupported(requirement or "")
     is_for_none = [gpu.lower() for gpu in gpus] == ["none"]
@@ -90,6 +95,11 @@ def new(
     base = values.base(base) if base else None
     question = Question(requirement or "", cuda, cudnn, python, tuple(gpus), driver, base)
     day = date.fromisoformat(values.day(as_of)) if as_of else None
+    if from_path and is_url(from_path):
+        from_path = _cloned(Remote.parse(str(from_path), ref), clone_to, reporter)
+    elif ref or clone_to:
+        fix = "For a repository on this machine, give its file:// URL."
+        raise InputError("--ref and --clone-to are for `--from URL`", fix=fix)
     if from_path is None:
         if not requirement:
             fix = "Give one such as tensorflow==1.13, or a repository with --from."
@@ -108,6 +118,13 @@ def new(
         guess = f"Made it for this machine's {' and '.join(here.gpus)}. {_OTHER_GPU}"
         draft = replace(draft, guesses=(guess, *draft.guesses))
     return for_repository(draft)
+
+
+def _cloned(remote: Remote, clone_to: str | Path | None, reporter: Reporter) -> Path:
+    folder = Path(clone_to or remote.folder)
+    with Fetcher(load_settings(), reporter) as fetcher:
+        clone(remote, folder, fetcher)
+    return folder
 
 
 def _on_this_machine(question: Question) -> Question:
@@ -194,23 +211,36 @@ def _guesses(given: Given, choice: Choice) -> tuple[str, ...]:
     return tuple(guesses)
 
 
-def check_stack_path(path: Path | None) -> None:
-    """Raise what `save_stack` would for this path. Call it before `new`, which can take time."""
+def check_stack_path(
+    path: Path | None,
+    *,
+    from_path: str | Path | None = None,
+    clone_to: str | Path | None = None,
+    force: bool = False,
+) -> None:
+    """Raise what `save_stack` would for this path. Call it before `new`, which can take time.
+    With `from_path` as for `new`, it also refuses a stack's file that exists, unless `force`."""
     if path and path.suffix not in SUFFIXES:
         raise InputError(f"a stack's file must end in .yaml or .yml, and {path} does not")
-    if path:
-        Output(path, force=True).check()
+    if from_path and is_url(from_path):
+        from_path = clone_to or Remote.parse(str(from_path)).folder
+    name = stack_name(Path(from_path)) if from_path else ""
+    if path or name:
+        may_exist = force or not from_path
+        Output(_place(name, path), force=may_exist, fix=_OTHER_FILE, refusal="exists").check()
 
 
 def save_stack(stack: NewStack, path: Path | None = None, *, force: bool = False) -> Path:
     """Write what `new` made, by default into the project's stacks/, and return the path."""
     check_stack_path(path)
+    path, text = _place(stack.name, path), stack.text.encode()
+    Output(path, lambda held: held.read_bytes() == text, force, _OTHER_FILE, "exists").write(text)
+    return path
+
+
+def _place(name: str, path: Path | None) -> Path:
     if not path:
-        # Under a shipped stack's name it would hide that one, and be taken for its lock's owner.
-        name = (
-            f"my-{stack.name}" if (shipped.STACKS / f"{stack.name}.yaml").exists() else stack.name
-        )
-        path = project.stacks_folder() / f"{name}.yaml"
+        path = project.stacks_folder() / f"{name_for_user(name)}.yaml"
         if not path.exists():
             path = next(iter(namesakes(path)), path)
     if rivals := namesakes(path):
@@ -218,6 +248,4 @@ def save_stack(stack: NewStack, path: Path | None = None, *, force: bool = False
             f"{rivals[0]} exists, and {path} would be a second stack of that name",
             fix=f"Give another name with -o, or replace it with `-o {rivals[0]} --force`.",
         )
-    text, fix = stack.text.encode(), "Give another file with -o, or pass --force."
-    Output(path, lambda held: held.read_bytes() == text, force, fix, "exists").write(text)
     return path

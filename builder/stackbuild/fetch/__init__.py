@@ -12,6 +12,7 @@ path of that file in the store, with its hash checked.
   mirror.
 - `http` has the proxy, the CAs, the passwords and the retries. `index_pages`, `registry` (with
   `logins`) and `git` speak to a Python index, a container registry and a repository.
+  `clone` makes a checkout for the user.
 - `ranges` and `members` read a part of a package, and `ahead` asks for things in the background.
 - `tools` gets the programs that stackbuild itself runs.
 """

@@ -25,8 +25,8 @@ from stackbuild.stack import folders
 from stackbuild.stack.folders import patterns
 from stackbuild.stack.source import is_local
 
-_PATIENCE = ("-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=60")
-_FETCH = (*_PATIENCE, "fetch", "--quiet", "--no-tags", "--force")
+PATIENCE = ("-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=60")
+_FETCH = (*PATIENCE, "fetch", "--quiet", "--no-tags", "--force")
 _PATIENT_SSH = "ssh -o ConnectTimeout=30 -o ServerAliveInterval=20"
 
 _TOP = "source"
@@ -41,6 +41,19 @@ class Item:
     object: str
 
 
+def git_environment(settings: Settings) -> dict[str, str]:
+    """For a git that reaches the network: the site's proxy and CAs, and no questions."""
+    env = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
+    if settings.ca:
+        env["GIT_SSL_CAINFO"] = str(settings.ca)
+    if settings.proxy:
+        env |= dict.fromkeys(("http_proxy", "https_proxy"), settings.proxy)
+    has_own_ssh = os.environ.keys() & {"GIT_SSH", "GIT_SSH_COMMAND"}
+    if not has_own_ssh and not git.run("config", "core.sshCommand").stdout:
+        env["GIT_SSH_COMMAND"] = _PATIENT_SSH
+    return env
+
+
 class GitCopy:
     def __init__(self, origin: str, settings: Settings, mirrors: Mirrors) -> None:
         if not git.program():
@@ -49,14 +62,7 @@ class GitCopy:
         self._cache = Cache(settings.home)
         self._folder = self._cache.entry("git", hashlib.sha256(origin.encode()).hexdigest()[:16])
         self._is_checked = False
-        self._env = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
-        if settings.ca:
-            self._env["GIT_SSL_CAINFO"] = str(settings.ca)
-        if settings.proxy:
-            self._env |= dict.fromkeys(("http_proxy", "https_proxy"), settings.proxy)
-        has_own_ssh = os.environ.keys() & {"GIT_SSH", "GIT_SSH_COMMAND"}
-        if not has_own_ssh and not self._git("config", "core.sshCommand").stdout:
-            self._env["GIT_SSH_COMMAND"] = _PATIENT_SSH
+        self._env = git_environment(settings)
 
     def commit(self, ref: str, *, offline: bool = False) -> str:
         """The commit that a branch, a tag or a hash means now. It is then in the copy."""

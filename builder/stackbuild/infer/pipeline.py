@@ -80,6 +80,12 @@ def infer(
     return other if is_better and len(other.left_out) <= len(draft.left_out) else draft
 
 
+def stack_name(path: Path) -> str:
+    """After the repository's folder, which may be yet to be cloned. It may be empty."""
+    root = Checkout(path, FILE_NAMES).root if os.path.exists(path) else path
+    return re.sub(r"[^\w.-]+", "-", root.name).strip(".-")
+
+
 def _draft(
     path: Path,
     given: Question,
@@ -128,7 +134,7 @@ def _draft(
     keys["source"] = {one.name: source_entry(one, folder) for one in listing.sources}
     read = ", ".join(map(repository.name_of, listing.files)) or "its code"
     return InferredStack(
-        name=re.sub(r"[^\w.-]+", "-", repository.root.name).strip(".-"),
+        name=stack_name(path),
         title=f"From {repository.root.name}: {read}",
         question=replace(question, cuda=choice.cuda),
         as_of=day,

@@ -95,8 +95,8 @@ class Checkout:
         self._wanted = re.compile(f"{_CODE}|{names}", re.IGNORECASE)
         if not os.path.exists(path):
             if re.match(r"\w[\w+]+:[/\\]|\w+@[\w.-]+:", str(path)):  # it may hold a password
-                fix = "Run `git clone` on it, and give the folder to --from."
-                raise InputError("--from takes a folder or a file, and this is a URL", fix=fix)
+                fix = "Give a URL in full, and as text rather than a path."
+                raise InputError("this is neither a folder nor a repository's URL", fix=fix)
             raise InputError(f"there is no file or folder {path}")
         self.file = None if path.is_dir() else path.parent.resolve() / path.name
         self.root = self.file.parent if self.file else path.resolve()
