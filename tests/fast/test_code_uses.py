@@ -9,7 +9,6 @@ from textwrap import dedent
 
 import pytest
 
-from stackbuild.code import project
 from stackbuild.code.project import Use, read_project
 
 
@@ -299,7 +298,7 @@ def test_how_a_file_was_saved_makes_no_difference(read, encoding, newline):
 
 
 def test_whatever_is_not_read_is_named(read, monkeypatch, tmp_path):
-    monkeypatch.setattr(project, "MAX_FILES", 4)
+    monkeypatch.setattr("stackbuild.code.files.MAX_FILES", 4)
     os.symlink("nowhere", "dangling.py")
     os.symlink(".", "loop")
     files = {"a.py": "import a1\ndef (:", "b.py": "#" * (2 << 20), "c.ipynb": "[1]", "d.py": ""}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stackbuild.code import project
+from stackbuild.code import files as code_files
 from stackbuild.commands.new import new
 from stackbuild.errors import InputError
 from stackbuild.infer import discovery, extensions, repository
@@ -41,7 +41,7 @@ def test_nor_do_many_folders_of_data(imported, tmp_path):
         (repository, "MAX_ENTRIES", "1 files and folders was reached, which leaves out "),
         (repository, "MAX_PER_FOLDER", "Only 1 names in "),
         (repository, "MAX_DEPTH", "1 levels of folders was reached, which leaves out a/b."),
-        (project, "MAX_FILES", "past the limit of 1 files"),
+        (code_files, "MAX_FILES", "past the limit of 1 files"),
         (extensions, "_MOST", "1 setup.py files was reached"),
         (discovery, "_MOST", "1 lists of packages was reached"),
         (discovery, "_MOST", "1 READMEs was reached"),

@@ -345,3 +345,17 @@ def test_a_shared_name_stands_in_a_lock_from_before_it_was_refused(world):
     assert not api.lock("s.yaml", check=True).changed
     with pytest.raises(api.InputError, match="several generations"):
         relock("gpus: [TITAN X]\npip: [numpy]")
+
+
+@pytest.mark.parametrize("name", ["aaa", "ffmpeg", "git"])
+def test_a_version_that_was_edited_in_the_lock_fails_the_check_and_is_put_back(world, name):
+    world.index.add("aaa", "1.0")
+    world.conda("ffmpeg", "1.0")
+    world.deb("git", "1.0")
+    relock("pip: [aaa]\nconda: [ffmpeg]\napt: [git]")
+    whole, pin = Path("s.lock").read_text(), f'"name": "{name}", "version": '
+    Path("s.lock").write_text(whole.replace(pin + '"1.0"', pin + '"1.1"'))
+    with pytest.raises(api.StaleLockError, match=f"the version of {name}"):
+        api.lock("s.yaml", check=True)
+    assert f"gave {name} as 1.1, but pinned the file of 1.0" in relock()[1]
+    assert Path("s.lock").read_text() == whole

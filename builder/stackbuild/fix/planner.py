@@ -14,7 +14,7 @@ from stackbuild.facts.versions import minor
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fix.edits import Edit, EditedStack
 from stackbuild.fix.options import Options, locked_versions
-from stackbuild.fix.problems import Absent, Broken, Problem, Unbuilt
+from stackbuild.fix.problems import Absent, Broken, Problem
 from stackbuild.lock.model import Lock
 from stackbuild.lock.packages import BY_STACK
 from stackbuild.probe.result import Missing
@@ -138,8 +138,8 @@ class Planner:
     def _is_moot(self, problem: Problem, start: EditedStack, draft: EditedStack) -> bool:
         """Whether this round's edits may have mended it already, which the next probe will show."""
         left_out = {edit.name for edit in draft.edits if edit.key == "exclude"}
-        is_named = isinstance(problem, Broken) and problem.named
-        if problem.places and not is_named and all(one.file in left_out for one in problem.places):
+        files = {one.file for one in problem.places}
+        if files and files <= left_out and not problem.named:
             return True
         before, now = self.lock(start), self.lock(draft)
         if (before.target.version, before.target.python) != (now.target.version, now.target.python):
@@ -231,29 +231,24 @@ class Planner:
             places -= {(use.file, use.line) for use in self._project.uses if use.conditional}
         if places:
             return False
-        for package in self._causes(problem, draft):
+        for package in problem.named:
             asked, users = draft.asked(package), self._users(package, draft)
             is_users_own = asked and (asked.specifier or asked.url or not draft.is_listed(package))
             if is_users_own or not users or any(map(_is_essential, users)):
                 return False
-        return bool(problem.places or self._causes(problem, draft))
-
-    def _causes(self, problem: Problem, draft: EditedStack) -> Sequence[str]:
-        """The stack's packages that fail for as long as they are in it."""
-        if not isinstance(problem, Unbuilt):
-            return problem.named if isinstance(problem, Broken) else ()
-        return self._roots(problem.package, draft)
+        return bool(problem.places or problem.named)
 
     def _at_its_root(self, problem: Problem, draft: EditedStack) -> Problem:
-        """A broken package also breaks those that import it only because it is there. They mend
-        when it goes, so if only stray packages bring it, the problem is theirs alone."""
-        if not isinstance(problem, Broken):
+        """A package that fails goes with those of the stack that bring it, and others that import
+        it only because it is there then mend. So if those are stray, the problem is theirs."""
+        if isinstance(problem, Absent):
             return problem
         roots = self._roots(problem.package, draft)
+        if isinstance(problem, Broken) and not set(roots) < set(problem.named):
+            return problem
         places = tuple(one for one in problem.places if one.package in roots)
         narrow = replace(problem, named=tuple(roots), places=places)
-        is_narrower = set(roots) < set(problem.named)
-        return narrow if is_narrower and self._is_stray(narrow, draft) else problem
+        return narrow if self._is_stray(narrow, draft) else problem
 
     def _roots(self, dependency: str, draft: EditedStack) -> list[str]:
         """The stack's packages that bring it into the lock."""
@@ -282,7 +277,7 @@ class Planner:
         files = [one.file for one in problem.places if not one.reached]
         why = " ".join((f"{problem}.", *stuck.obstacles[:1]))
         removals, withdrawn = [], []
-        for package in self._causes(problem, draft):
+        for package in problem.named:
             users = (use for use in self._users(package, draft) if not use.reached)
             files += (use.file for use in users if use in self._project.uses)
             withdrawn += [edit for edit in draft.edits if edit.name == package]
@@ -291,7 +286,7 @@ class Planner:
                 removals.append(Edit("pip", package, None, reason))
         if not isinstance(problem, Absent):
             withdrawn += [edit for edit in draft.edits if edit.name == problem.package]
-        if not self._causes(problem, draft):
+        if not problem.named:
             reason = f"Only some runs import it, and they fail. {why}"
             names = dict.fromkeys(one.absent for one in problem.places if one.reached)
             removals += (Edit("ignore", name, name, reason) for name in names)

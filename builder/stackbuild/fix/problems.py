@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from stackbuild.host.text import abridged
 from stackbuild.probe.result import ImportFault, Missing, ProbeResult
@@ -19,6 +20,8 @@ class Absent:
     """The installed package that should have it."""
     version: str | None
     places: tuple[Missing, ...] = field(compare=False)
+    named: ClassVar[tuple[str, ...]] = ()
+    """None of the stack's own packages fails through it."""
 
     @property
     def kind(self) -> str:
@@ -74,6 +77,8 @@ class Unbuilt:
     package: str
     version: str
     error: str
+    named: tuple[str, ...] = field(default=(), compare=False)
+    """The stack's own packages that fail through it, once the planner has found them."""
     places: tuple[Missing, ...] = ()
 
     def __str__(self) -> str:

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from urllib.parse import unquote
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from stackbuild.distributions.declared import parse_declared, read_cached
+from stackbuild.distributions.file_names import parse_file_name
 from stackbuild.distributions.interpreter import Interpreter
 from stackbuild.errors import StaleLockError
 from stackbuild.facts.builds import distributions
@@ -68,7 +70,31 @@ def lost(stack: Stack, lock: Lock) -> list[str]:
     missing += (name for name in lost_packages(lock) if name not in named)
     # No empty layer is ever written.
     empty = [f"its `{layer}` layer" for layer, held in lock.layers.items() if not held]
-    return list(dict.fromkeys(missing)) or empty or list(lost_steps(lock))
+    edited = [f"the version of {pin.file_name}" for pin in edited_versions(lock)]
+    return list(dict.fromkeys(missing)) or empty or list(lost_steps(lock)) or edited
+
+
+def edited_versions(lock: Lock) -> dict[Artifact, str]:
+    """The pins that give another version than their file's name does, each with the file's. The
+    file is what gets installed, and the version is what `why`, `check` and the SBOM report."""
+    pins = (pin for layer in lock.layers.values() for pin in layer)
+    return {pin: version for pin in pins if (version := _other_version(pin))}
+
+
+def _other_version(pin: Artifact) -> str | None:
+    """None too for a file whose name is not of the usual form."""
+    file = unquote(pin.file_name)
+    if pin.kind == "deb":  # whose name has no epoch
+        epoch, colon, version = pin.version.rpartition(":")
+        found = re.fullmatch(r"[^_]+_(?:\d+:)?(\d[^_]*)_(amd64|all)\.deb", file)
+        return epoch + colon + found[1] if found and found[1] != version else None
+    if pin.kind == "conda":
+        found = re.fullmatch(r"-([^-]+)-[^-]+\.(conda|tar\.bz2)", file.removeprefix(pin.name))
+        return found[1] if found and found[1] != pin.version else None
+    if pin.kind in ("wheel", "sdist") and (parsed := parse_file_name(file)):
+        is_same = canonicalize_version(parsed.version) == canonicalize_version(pin.version)
+        return None if is_same or parsed.project != pin.name else str(parsed.version)
+    return None
 
 
 def lost_base(stack: Stack, lock: Lock) -> list[str]:

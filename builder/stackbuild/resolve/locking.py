@@ -119,6 +119,7 @@ def resolve_lock(
     ):
         # Or apt's and conda's packages would be taken as they are, from wherever the lock says.
         previous = previous.model_copy(update={"solved": {}})
+    previous = previous and _with_versions_of_its_files(previous, fetcher.reporter)
     try:
         pinned = resolve(file.stack, file.choice(), Previous(previous, update), fetcher, engine)
         return planned(file.stack, pinned)
@@ -126,6 +127,23 @@ def resolve_lock(
         if not (error.where or isinstance(error, HostError)):
             error.where = _place_of(error, file.location.path)
         raise
+
+
+def _with_versions_of_its_files(lock: Lock, reporter: Reporter) -> Lock:
+    edited = staleness.edited_versions(lock)
+    for pin, version in edited.items():
+        reporter.notice(
+            f"The lock gave {pin.name} as {pin.version}, but pinned the file of {version}. "
+            "To choose a version, name it in the stack, as `stackbuild add` does."
+        )
+    layers = {
+        layer: tuple(
+            pin.model_copy(update={"version": edited[pin]}) if pin in edited else pin
+            for pin in pins
+        )
+        for layer, pins in lock.layers.items()
+    }
+    return lock.model_copy(update={"layers": layers})
 
 
 def _place_of(error: StackbuildError, path: Path) -> str:
