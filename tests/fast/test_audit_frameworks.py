@@ -20,6 +20,7 @@ from audit_fixtures import (
 )
 from stackbuild.audit import audit_tar, audit_wheel
 from stackbuild.errors import InputError
+from stackbuild.lock.recipe import COMPILED_FOR, MUST_HAVE_KERNELS
 
 TF_2_3 = tensorflow(
     "2.3.4", opens=["CudaRuntime", "Cublas", "Cudnn", "Cupti"], CUDA="10.1", CUBLAS="10", CUDNN="7"
@@ -250,3 +251,22 @@ def test_old_onnx_runtime_needs_what_its_python_preloads():
     }
     result = audit(package("onnxruntime-gpu", "1.12.1", modules))
     assert (result.cuda, result.missing) == ("11", ("libcudart.so.11.0",))
+
+
+@pytest.mark.parametrize(
+    ("fatbins", "demands", "sass", "fails"),
+    [
+        (fatbin("sm_80 compute_80") + 9 * fatbin("sm_50 sm_70 sm_80"), True, ("8.0",), False),
+        (fatbin("sm_70 sm_75"), True, ("7.0", "7.5"), False),  # as the stack's `env` chose
+        (b"", True, (), True),
+        (b"", False, (), False),
+    ],
+    ids=["a static library", "other architectures", "no kernels", "none expected"],
+)
+def test_an_extensions_own_kernels(fatbins, demands, sass, fails):
+    files = torch("libcudart.so.9.0") | libraries(CUDA, "libcudart.so.9.0")
+    files[f"{SITE}/ops.so"] = library(fatbins=fatbins)
+    listed = [f"{SITE}/ops.so", COMPILED_FOR + "8.0", MUST_HAVE_KERNELS if demands else ""]
+    result = audit_tar(io.BytesIO(tar(registered(files))), {}, compiled={"ops": listed})
+    assert result.compiled[0].sass == sass
+    assert any("ops was compiled without GPU kernels" in one for one in result.problems) == fails

@@ -58,6 +58,13 @@ def test_a_download_is_switched_off_and_undeclared_tools_are_found():
     assert (native.options, native.build_requires) == (("--cuda_ext",), ["packaging", "psutil"])
 
 
+def test_tools_follow_from_what_the_build_will_run():
+    native = read(f"if os.getenv('OTHER_CHIP'):\n    import its_sdk\nimport pkg_resources\n{BUILD}")
+    assert "its_sdk" not in native.imports and native.build_requires == ["ninja", "setuptools<81"]
+    by_cmake = {"pyproject.toml": "requires = ['scikit-build-core']", "a.cpp": ""}
+    assert read_native(by_cmake).build_requires == ["cmake", "ninja"]
+
+
 def test_a_switch_that_leads_to_an_error_is_left_off():
     script = f"""
         forced = os.getenv("FORCE_CUDA", "0") == "1"

@@ -12,7 +12,7 @@ from stackbuild.audit.loader import LibraryRequest, Loader
 from stackbuild.audit.result import Audit, CompiledPackage
 from stackbuild.audit.startup import Startup, start
 from stackbuild.audit.tree import NOT_ELF, Binary, Damaged, FileTree
-from stackbuild.lock.recipe import MUST_HAVE_KERNELS
+from stackbuild.lock.recipe import COMPILED_FOR, MUST_HAVE_KERNELS
 
 LISTS = "/opt/stackbuild/compiled"
 
@@ -161,7 +161,15 @@ def inspect_package(
         loader.load(path)
     own = {path.rpartition("/")[2] for path in binaries}
     linked = {soname for binary in binaries.values() for soname in binary.linkage.needed}
-    targets = all_targets(group for binary in binaries.values() for group in binary.kernels)
+    groups = [group for binary in binaries.values() for group in binary.kernels]
+    # A library that it links statically has code for more GPUs than the package runs on.
+    planned = {word for line in paths if line.startswith(COMPILED_FOR) for word in line.split()}
+    its_own = [
+        group
+        for group in groups
+        if planned.issuperset(str(one) for one in group.targets.sass if not one.suffix)
+    ]
+    targets = all_targets(its_own if any(group.targets.sass for group in its_own) else groups)
     return CompiledPackage(
         name,
         sass=tuple(map(str, sorted(targets.sass))),

@@ -53,7 +53,8 @@ class Native:
     switches: tuple[tuple[str, str], ...] = ()  # variables that turn its CUDA code on
     options: tuple[str, ...] = ()  # arguments of setup.py that do so
     switched_off: tuple[str, ...] = ()  # variables that would, where it is not clear which is meant
-    tools: tuple[str, ...] = ()  # modules that setup.py can't do without
+    imports: tuple[str, ...] = ()  # modules that setup.py may come to import
+    tools: tuple[str, ...] = ()  # those that it can't do without, and Python programs that it runs
     programs: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()  # those that setup.py fixes, the oldest first
     oldest_cuda: str | None = None

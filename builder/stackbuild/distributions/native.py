@@ -37,6 +37,8 @@ _GENCODE = re.compile(r"\b(?:arch=compute|arch=sm|code=sm)_(\d{1,2})(\d)[af]?\b"
 _ASKS_FOR_ARCHITECTURES = re.compile(r"TORCH_CUDA_ARCH_LIST|get_device_(capability|properties)")
 _CMAKE_CUDA = re.compile(r"^(project\s*\([^)]*|enable_language\s*\(\s*)\bCUDA\b", re.M | re.I)
 _RUNS_TO_COMPILE = re.compile(r"cpp_extension(\.| import [^\n]*\b)load(_inline)?\b")
+# Build backends, and the programs that they would have pip download.
+_DRIVERS = (("scikit-build", ("cmake", "ninja")), ("meson-python", ("ninja",)))
 _SHIPPED = ("package_data", "data_files")  # files that go into the wheel as they are
 _MOST_SWITCHES = 40
 _UNKNOWN: Final = object()
@@ -56,9 +58,18 @@ def read_native(files: Mapping[str, str]) -> Native:
         switched_off = script.switched_off(switches)
     except (InputError, RecursionError):
         return Native(cpp=has_cpp, cuda="optional" if has_cu else "none")
+    driven = {
+        tool
+        for backend, its in _DRIVERS
+        if backend in files.get("pyproject.toml", "")
+        for tool in its
+    }
+    native = Native(
+        imports=tuple(sorted({module.partition(".")[0] for module in run.imports(optional=True)})),
+        tools=tuple(sorted({*run.tools(), *driven})),
+    )
     if switched_off is not None:
-        cpp = has_cpp and run.makes_extensions
-        return Native(cpp=cpp, switched_off=switched_off, tools=tuple(run.tools()) if cpp else ())
+        return replace(native, cpp=has_cpp and run.makes_extensions, switched_off=switched_off)
 
     texts = run.texts()
     helpers = [_helper(module, files) for module in run.imports(optional=True)]
@@ -69,11 +80,11 @@ def read_native(files: Mapping[str, str]) -> Native:
     has_headers = any(files[path] for path in own if path.endswith(C_FILES))
     is_forced = any(name.endswith("FORCE_CUDA") for name in switches)
     by_cmake = bool(_CMAKE_CUDA.search(files.get("CMakeLists.txt", "")))
-    native = Native(
+    native = replace(
+        native,
         cpp=has_cpp or "c++" in texts,
         switches=tuple(sorted(switches.items())),
         options=tuple(sorted(set(filter(_CUDA_OPTION.fullmatch, script.options)))),
-        tools=tuple(run.tools()),
         programs=("git",) if any(text.split(" ")[0] == "git" for text in texts) else (),
     )
     if lacking := None if has_cu else run.lacking(files):

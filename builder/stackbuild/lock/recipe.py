@@ -14,7 +14,8 @@ FIRST_STAGE = "python"
 # In `path`, this stands for the PATH of the base image.
 INHERITED_PATH = "${PATH}"
 # With no base image, the system's step has this file, which is unpacked before it runs.
-# A line of an image's list of a compiled package's libraries, for the audit.
+# Lines of an image's list of a compiled package's libraries, for the audit.
+COMPILED_FOR = "# compiled for "  # and the architectures
 MUST_HAVE_KERNELS = "# must have kernels"
 MOUNT_POINTS = "mount-points.tar"
 LABEL_PREFIX = "org.stackbuild."

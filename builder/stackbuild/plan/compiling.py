@@ -8,7 +8,13 @@ from graphlib import TopologicalSorter
 from stackbuild.facts.cuda import DEBIAN_TOOLKIT, nvcc_for
 from stackbuild.facts.versions import minor
 from stackbuild.lock.model import Artifact, Compilation, Lock
-from stackbuild.lock.recipe import MUST_HAVE_KERNELS, RecipeStage, RecipeStep, StepFile
+from stackbuild.lock.recipe import (
+    COMPILED_FOR,
+    MUST_HAVE_KERNELS,
+    RecipeStage,
+    RecipeStep,
+    StepFile,
+)
 from stackbuild.plan.files import (
     PYTHON_PREFIX,
     conda_files,
@@ -109,8 +115,9 @@ def source_build(
     if not source.no_deps:
         others = (other for other in lock.sources if other is not one and not one.is_framework)
         files["sources.txt"] = lines(*(f"requires {other.name}," for other in others))
-    if one.kernels:
-        files["kernels.txt"] = lines(MUST_HAVE_KERNELS)
+    if one.architectures:
+        demands = [MUST_HAVE_KERNELS] if one.kernels else []
+        files["kernels.txt"] = lines(COMPILED_FOR + " ".join(one.architectures), *demands)
     install = make_step("built", f"The wheel of {one.name}", files, lock)
     steps = (tuple(preparation), compile, install)
     return SourceBuild(one.name, one.is_framework, *steps, as_tool, one.builds_on)

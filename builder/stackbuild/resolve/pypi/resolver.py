@@ -254,7 +254,7 @@ class PythonResolver:
         rules = Rules(day, aliases=rules.aliases, provided=at_hand, previous=previous)
         imported = (
             _UNDECLARED_TOOLS.get(module) or module
-            for module in declared.build_imports
+            for module in (native.imports if native.is_extension else declared.build_imports)
             if module in _UNDECLARED_TOOLS
             or canonicalize_name(module) in runtime.keys() - {sdist.name}
         )
