@@ -14,7 +14,7 @@ from stackbuild import api
 from stackbuild.cli import make_app
 from stackbuild.facts import gpus
 from stackbuild.facts.gpus import Gpu
-from stackbuild.facts.names import known_gpus
+from stackbuild.facts.names import known_gpus, parse_gpu
 from stackbuild.lock.model import read_lock
 
 STACK = "framework: torch==1.13.1\nbase: packages\npython: 3.10\nas_of: 2023-01-01\n"
@@ -321,7 +321,9 @@ def test_a_conflict_names_the_line_of_the_stack(world):
 
 @pytest.mark.parametrize("base", [None, "packages"])
 @pytest.mark.parametrize("row", [None, Gpu("NVIDIA A100", "8.0")])
-def test_a_gpu_that_the_facts_drop_or_rename_leaves_a_lock_current(world, monkeypatch, base, row):
+def test_a_gpu_that_the_facts_drop_or_rename_leaves_a_lock_current(
+    world, monkeypatch, request, base, row
+):
     stack = STACK.replace("packages", "nvidia" if base else "packages")
     Path("s.yaml").write_text(stack + "gpus: [2x a100, T4]")
     api.lock("s.yaml", base=base)
@@ -329,6 +331,8 @@ def test_a_gpu_that_the_facts_drop_or_rename_leaves_a_lock_current(world, monkey
 
     others = {key: gpu for key, gpu in gpus.models().items() if gpu.name != "A100"}
     monkeypatch.setattr(gpus, "models", lambda: others | ({"a 100": row} if row else {}))
+    parse_gpu.cache_clear()
+    request.addfinalizer(parse_gpu.cache_clear)
     assert not api.lock("s.yaml", base=base, check=True).changed
     assert api.render("s.yaml", base=base) == dockerfile
     assert len(known_gpus(["A100", "T4"])) == (2 if row else 1)
