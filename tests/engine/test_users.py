@@ -124,3 +124,11 @@ def test_private_downloads_logs_and_homes_stay_private(users, server):
     assert not list(first.top.glob(f"shared/*/{sha256(server.content)}"))
     assert [first.can("r", path) for path in paths] == [True] * 3
     assert [second.can("r", path) for path in paths] == [False] * 3
+
+
+def test_a_user_who_names_anothers_cache_is_told_how_to_share(users, server):
+    first, second, _ = users
+    cache = first.fetch(server.url, server.content)[0].parents[2]
+    done = second.run("env", f"STACKBUILD_HOME={cache}", PYTHON, "-c", FETCH, "{}")
+    assert "another user's cache" in done.stderr
+    assert not second.run("find", cache, "-type", "f", "-readable").stdout

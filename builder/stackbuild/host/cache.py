@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
+from stackbuild.errors import HostError
 from stackbuild.host.cache_migration import is_inherited
 
 Folder = Literal[
@@ -140,12 +141,21 @@ class Cache:
     def close_to_others(self) -> None:
         """Downloads, and what is made of them, may be private. Earlier releases left their folders
         open. The files keep their modes, which reach images."""
+        _make_private(self._receipts)  # which name them
         for folder in DISPOSABLE:
             with suppress(OSError):
                 if self.folder(folder).stat().st_mode & 0o077:
                     held = list(self.folder(folder).iterdir())
                     if held and all(self.owns(folder, path) for path in held):
                         _make_private(self.folder(folder))
+
+    def refuse_if_anothers(self) -> None:
+        if os.path.isdir(self._receipts) and not os.access(self._receipts, os.R_OK):
+            fix = (
+                "Set STACKBUILD_HOME to a folder of your own. Users share downloads through "
+                "STACKBUILD_SHARED_STORE."
+            )
+            raise HostError(f"{self.home} is another user's cache", fix=fix)
 
     def seal(self, path: Path) -> None:
         """Note the hash of a file that has just been written, for `is_intact`."""

@@ -23,6 +23,7 @@ _NAME = re.compile(r"[0-9a-f]{32}\.lease")
 @contextmanager
 def lease(home: Path) -> Iterator[None]:
     cache = Cache(home)
+    cache.refuse_if_anothers()
     own = cache.folder("leases") / f"{uuid.uuid4().hex}.lease"
     with ExitStack() as held:
         # A home that is read-only, or on a file system with no locks, can still be used.
@@ -64,7 +65,8 @@ def holders(home: Path) -> list[str]:
 
 def _gate(cache: Cache) -> FileLock:
     cache.start_receipts()
-    cache.folder("leases").mkdir(parents=True, exist_ok=True)
+    # Whoever can read a lock's file can hold it.
+    cache.folder("leases").mkdir(mode=0o700, parents=True, exist_ok=True)
     return FileLock(cache.folder("leases") / "gate.lock")
 
 
