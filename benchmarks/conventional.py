@@ -11,17 +11,24 @@ from pathlib import Path
 
 import certifi
 import jinja2
+import uv
 
 from stackbuild.engine.interface import Engine
+from stackbuild.facts.versions import at_least
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lock.staleness import current_lock
 from stackbuild.render.context import write_context
 from stackbuild.render.dockerfile import Rendered, render_stack
-from stackbuild.render.inputs import Step
+from stackbuild.render.inputs import BuildStage, Step
 from stackbuild.stack.load import StackFile
 
 TEMPLATE = jinja2.Template(Path(__file__).with_suffix(".j2").read_text(), trim_blocks=True)
 _ASKED_OF_CONDA = ("python", "pip", "cudatoolkit", "cudnn")
+
+
+def uses_uv(file: StackFile) -> bool:
+    """uv supports Python from 3.8 on. Before that, the peer has pip."""
+    return at_least(file.choice().python, "3.8")
 
 
 def build(file: StackFile, engine: Engine, fetcher: Fetcher, folder: Path) -> tuple[str, float]:
@@ -35,6 +42,7 @@ def build(file: StackFile, engine: Engine, fetcher: Fetcher, folder: Path) -> tu
         p for layer in ("cuda", "cudnn", "python", "framework", "user") for p in lock.layer(layer)
     ]
     dockerfile = TEMPLATE.render(
+        uv=uses_uv(file),
         root=steps["os"].folder,
         apt="g++" if any(package.name == "g++" for package in layers) else "",
         channel=fetcher.mirrors.channel("conda-forge")[0],
@@ -47,9 +55,15 @@ def build(file: StackFile, engine: Engine, fetcher: Fetcher, folder: Path) -> tu
         pip=" ".join(f"{p.name}=={p.version}" for p in layers if p.kind in ("wheel", "sdist")),
     )
     shutil.rmtree(folder, ignore_errors=True)
-    write_context(Rendered(dockerfile, (steps["os"], site)), folder, fetcher, link=False)
+    write_context(
+        Rendered(dockerfile, (BuildStage(None, None, (steps["os"], site)),)),
+        folder,
+        fetcher,
+        link=False,
+    )
     place = (folder / site.folder).rename(folder / "site")
     shutil.copyfile(ssl.get_default_verify_paths().cafile or certifi.where(), place / "ca.pem")
+    shutil.copy(uv.find_uv_bin(), place / "uv")
     suites = {"bookworm": "debian", "bookworm-updates": "debian"}
     suites |= {"bookworm-security": "debian-security"}
     (place / "sources.list").write_text(

@@ -49,7 +49,7 @@ def main():
     warnings.simplefilter("ignore")
     # With this set, bytecode would be checked by hashing its source at every import.
     os.environ.pop("SOURCE_DATE_EPOCH", None)
-    sources = sorted(sys.stdin.read().splitlines())
+    sources = sorted(set(map(os.path.normpath, sys.stdin.read().splitlines())))
     cache_path("warm.py")  # import now what every fork needs
     running, failed = 0, 0
     for start in range(0, len(sources), BATCH):

@@ -39,7 +39,8 @@ set_times
 if [ -e /.inputs/bytecode.py ]; then
     # After the times are set, since bytecode records its source's.
     changed /opt/conda -name '*.py[co]' -type f -exec rm -f {} +
-    changed /opt/conda -name '*.py' -type f -print | /opt/conda/bin/python /.inputs/bytecode.py
+    changed /opt/conda -name '*.py' -type f -print >>/tmp/unpacked.txt
+    /opt/conda/bin/python /.inputs/bytecode.py </tmp/unpacked.txt
     set_times
 fi
 find /tmp -mindepth 1 -delete

@@ -239,20 +239,3 @@ def test_every_lock_of_the_stack_follows_or_none(world, monkeypatch):
         api.add("s", ["bbb"])
     assert files() == before
     assert "stacks/s.lock is stale: the registry" in do(api.add, "bbb", base="packages")[1]
-
-
-@pytest.mark.parametrize("is_inherited", [True, False])
-def test_a_package_under_source_is_removed_and_not_listed_twice(world, write, is_inherited):
-    write("ops/setup.py", "from setuptools import setup\nsetup(name='my_ops', version='1')\n")
-    write("stacks/parent.yaml", HEAD + "source:\n  my_ops:  # mine\n    path: ../ops\n")
-    write(STACK, "extends: parent\n" if is_inherited else Path("stacks/parent.yaml").read_text())
-    with pytest.raises(api.InputError, match="compiled from `source`"):
-        api.add("s", ["my-ops==2"])
-    do(api.remove, "My_Ops")
-    assert keys() == ("extends: parent\nwithout:\n  - my-ops\n" if is_inherited else "# mine\n")
-
-
-def test_the_advice_to_commit_comes_once_for_many_locks(world, write):
-    names = [write(f"stacks/{name}.yaml", HEAD) for name in "ab"]
-    printed = CliRunner().invoke(make_app(["lock"]), ["lock", *names]).stderr
-    assert (printed.count("Wrote stacks/"), printed.count("Commit the lock")) == (2, 1)

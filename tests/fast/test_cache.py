@@ -8,11 +8,11 @@ import pytest
 import zstandard
 
 from archive_fixtures import sha256
+from contexts import of_one_step
 from stackbuild.host.cache import Cache
 from stackbuild.host.leases import lease
 from stackbuild.lock.model import Artifact
 from stackbuild.render.context import write_context
-from stackbuild.render.dockerfile import Rendered
 from stackbuild.render.inputs import Step, Tool
 from stackbuild.resolve.conda import _repodata
 
@@ -70,7 +70,7 @@ def test_a_damaged_tool_is_unpacked_again(server, make_fetcher, tmp_path):
     package = Artifact(name="t", version="1", kind="conda", **where)
     step = Step("os", "", (), {"tool": Tool(package, "bin/tool")})
     for name in ("first", "second"):
-        write_context(Rendered("", (step,)), tmp_path / name, make_fetcher())
+        write_context(of_one_step("", step), tmp_path / name, make_fetcher())
         assert (tmp_path / name / step.folder / "tool").read_bytes() == b"program"
         (unpacked,) = (tmp_path / "home/tools").glob("[0-9a-f]" * 64)
         unpacked.write_bytes(b"damaged")

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from contexts import of_one_step
 from stackbuild import api
 from stackbuild.bench.plot import draw, is_plot
 from stackbuild.bench.result import BenchResult, Comparison, Side
 from stackbuild.host.files import Output
 from stackbuild.render.context import write_context
-from stackbuild.render.dockerfile import Rendered
 from stackbuild.render.inputs import Step
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's files and locales")
-FIRST, SECOND = (Rendered(text, (Step("os", "", (), {"in/n": text.encode()}),)) for text in "12")
+FIRST, SECOND = (of_one_step(text, Step("os", "", (), {"in/n": text.encode()})) for text in "12")
 
 
 def stackbuild(*arguments, **env):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from contexts import of_one_step
 from servers import sha256
 from stackbuild import api
 from stackbuild.errors import InputError
@@ -14,7 +15,7 @@ from stackbuild.plan import planned
 from stackbuild.plan.recipe import target_labels
 from stackbuild.render import labels
 from stackbuild.render.context import write_context
-from stackbuild.render.dockerfile import Rendered, render_stack
+from stackbuild.render.dockerfile import render_stack
 from stackbuild.render.inputs import Step
 from stackbuild.stack.load import load
 
@@ -56,12 +57,13 @@ def test_the_scripts_are_clean_under_shellcheck():
 
 def test_layers_are_ordered_for_sharing():
     old, new = folders(recipe()), folders(recipe("tf1.15-cu10.0"))
+    del old["wheel"]
     in_image = [name for name in old if "sdists" not in name]
     assert in_image == [
         *("os", "cuda", "cudnn", "python"),
-        *("framework-large", "framework", "user-large", "user", "record"),
+        *("framework", "user-bytecode", "user", "record"),
     ]
-    assert [name for name in in_image if old[name] == new[name]] == ["os", "cuda", "cudnn"]
+    assert [name for name in in_image[:4] if old[name] == new[name]] == ["os", "cuda", "cudnn"]
     text = recipe().dockerfile
     assert sorted(old.values(), key=text.index) == list(old.values())
     assert text.count("RUN ") == text.count("RUN --network=none ")
@@ -76,9 +78,45 @@ def test_a_small_package_leaves_the_large_wheels_layers_alone():
         render_stack(file, planned(file.stack, one))
         for one in (lock, lock.model_copy(update=smaller))
     )
-    changed = [step.name for step in old.steps if step.folder not in folders(new).values()]
+    kept = {step.folder for step in new.steps}
+    changed = [step.name for step in old.steps if step.folder not in kept]
     assert changed == ["user", "record"]
-    assert "scipy" in next(step.summary for step in old.steps if step.name == "user-large")
+    assert "scipy" in next(step.summary for step in old.steps if step.name == "user-bytecode")
+
+
+def wheel_layers(lock, name="torch2.5-cu12.4"):
+    file = load(name, "packages")
+    steps = render_stack(file, planned(file.stack, lock)).steps
+    return {step.wheel.package.name: step.folder for step in steps if step.wheel}
+
+
+def torch_lock_with(*more, layer="framework"):
+    lock = read_lock(shipped.STACKS / "torch2.5-cu12.4.packages.lock")
+    return lock.model_copy(update={"layers": lock.layers | {layer: (*lock.layer(layer), *more)}})
+
+
+def large_wheel(name, **changes):
+    pin = {"version": "1", "kind": "wheel", "source": "pypi", "size": 99 << 20} | changes
+    return Artifact(name=name, file=f"{name}-1.whl", sha256=sha256(name.encode()), **pin)
+
+
+def test_a_newer_wheel_leaves_the_older_ones_layers_and_their_order():
+    before = wheel_layers(torch_lock_with())
+    after = wheel_layers(torch_lock_with(large_wheel("newer", uploaded="2024-07-23")))
+    assert {name: after[name] for name in before} == before
+    beneath = list(after)[: list(after).index("newer")]
+    assert {name for name in before if name.startswith("nvidia-")} <= set(beneath)
+    assert "torch" not in beneath
+
+
+def test_many_large_wheels_stay_within_dockers_layers():
+    many = [large_wheel(f"w{number}", size=(5 + number) << 20) for number in range(200)]
+    layers = wheel_layers(torch_lock_with(*many, layer="user"))
+    assert len(layers) < 70 and {"torch", "w199"} <= layers.keys()
+
+
+def test_a_wheel_that_replaces_condas_package_is_left_to_pip():
+    assert "pip" not in wheel_layers(torch_lock_with(large_wheel("pip")))
 
 
 def test_the_hash_follows_the_inputs_and_not_the_comments(write):
@@ -141,10 +179,10 @@ def test_a_context_replaces_only_what_stackbuild_wrote(server, make_fetcher, tmp
     )
     first, second = (Step("os", "", (), {"in/a-1.zip": package, "n": n}) for n in (b"1", b"2"))
     folder = tmp_path / "context"
-    write_context(Rendered("one", (first,)), folder, make_fetcher(), link=False)
+    write_context(of_one_step("one", first), folder, make_fetcher(), link=False)
     (folder / "notes.txt").write_text("mine")
-    write_context(Rendered("two", (second,)), folder, make_fetcher(), link=False)
+    write_context(of_one_step("two", second), folder, make_fetcher(), link=False)
     assert {p.name for p in folder.glob("[!.]*")} == {"Dockerfile", "notes.txt", second.folder}
     assert (folder / second.folder / "in/a-1.zip").read_bytes() == b"a"
     with pytest.raises(InputError, match="is not empty"):
-        write_context(Rendered("one", (first,)), tmp_path, make_fetcher(), link=False)
+        write_context(of_one_step("one", first), tmp_path, make_fetcher(), link=False)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
@@ -33,6 +34,7 @@ from stackbuild.engine.interface import (
     EngineUnavailableError,
     Image,
     Outcome,
+    configuration_of,
     release,
 )
 from stackbuild.errors import HostError, NetworkError
@@ -45,6 +47,7 @@ _WAY_OUT = (
     "line that `stackbuild doctor --engine embedded` prints."
 )
 
+_PASSING = "stackbuild-stage"  # the repository of names that last for one build
 _START_SECONDS = 600  # a builder may first pull its own image
 
 
@@ -84,6 +87,8 @@ class Docker(Engine):
         self.remote = not any(start in self._client.api.base_url for start in local)
         self._containerd = "containerd" in json.dumps(self._info.get("DriverStatus"))
         self._digests: dict[str, str] = {}
+        # The containerd store would take the archive's empty files for the layers themselves.
+        self.takes_layers = not self._containerd
 
     def close(self) -> None:
         self._client.close()
@@ -135,11 +140,42 @@ class Docker(Engine):
         return image
 
     def build_stage(self, job: BuildJob, output: Callable[[str], None]) -> bool:
-        return self._buildx(job, output)
+        return self._buildx(job, output, "--output=type=cacheonly")
+
+    def configuration(self, image: Image) -> str:
+        with asking(f"look up {image.handle}"):
+            found = self._client.images.get(image.handle)
+            details, entries = found.attrs, found.history()[::-1]
+        # Docker does not say which entries made a layer. Those that have a size did.
+        history = [
+            {
+                "created": datetime.fromtimestamp(max(entry["Created"], 0), UTC).isoformat(),
+                "created_by": entry["CreatedBy"],
+                "empty_layer": not entry["Size"],
+            }
+            for entry in entries
+        ]
+        untold = len(image.layers) - sum(bool(entry["Size"]) for entry in entries)
+        return configuration_of(details, history + [{"created": details["Created"]}] * untold)
+
+    def load_layers(self, archive: Iterator[bytes]) -> None:
+        with asking("load a layer"):
+            self._client.images.load(cast(IO[bytes], archive))  # it sends any chunks as they come
+
+    @contextmanager
+    def as_base(self, handle: str) -> Iterator[str]:
+        mark = leftovers.new_mark()
+        with asking(f"tag {handle}"):
+            self._client.api.tag(handle, _PASSING, mark)
+        try:
+            yield f"{_PASSING}:{mark}"
+        finally:
+            with suppress(*FAILURES):
+                self._client.api.remove_image(f"{_PASSING}:{mark}", noprune=True)
 
     def _buildx(self, job: BuildJob, output: Callable[[str], None], *options: str) -> bool:
         command = [*buildx_command(job, self._containerd), *options, str(job.context)]
-        if code := process.follow(command, buildx_environment(), output):
+        if code := process.follow(command, buildx_environment(), output, job.cancel):
             with asking("finish the build"):
                 self._client.ping()
         return not code
@@ -210,6 +246,11 @@ class Docker(Engine):
                 if leftovers.is_left_over(name, one["Labels"][OWNER_LABEL], one["State"]):
                     with suppress(docker.errors.NotFound):
                         self._client.api.remove_container(one["Id"], v=True, force=True)
+            for one in self._client.api.images(_PASSING):
+                for name in one["RepoTags"]:
+                    if leftovers.is_orphan(name.removeprefix(f"{_PASSING}:")):
+                        with suppress(*FAILURES):
+                            self._client.api.remove_image(name, noprune=True)
 
     def remove_cached_layers(self) -> None:
         with asking("prune its build cache"):
@@ -362,7 +403,7 @@ def buildx_command(job: BuildJob, containerd_store: bool) -> list[str]:
         words = ["docker", "buildx", "build", f"--builder={job.builder}", *_cache(job), "--load"]
         args |= {"BASE": job.remote_base} if job.remote_base else {}
     elif job.stage:
-        words = ["docker", "build", f"--target={job.stage}", "--output=type=cacheonly"]
+        words = ["docker", "build", f"--target={job.stage}"]
     else:
         # Unlike `docker buildx build`, this uses the daemon's own builder and so its images.
         words = ["docker", "build"]

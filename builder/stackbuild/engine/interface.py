@@ -1,8 +1,10 @@
 """What the rest of stackbuild may ask of a container engine."""
 
+import json
 import re
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +16,10 @@ from stackbuild.oci.tar import EPOCH
 
 PLATFORM = "linux/amd64"
 GRACE_SECONDS = 10  # between asking an attached container to stop and killing it
-# The command of every step of stackbuild's Dockerfiles.
-STEP_COMMAND = re.compile(r"/bin/sh\W+/\.inputs/layer\.sh|/\.inputs/busybox\W+sh\W+/\.inputs/")
+# What every step of stackbuild's Dockerfiles runs or adds.
+STEP_COMMAND = re.compile(
+    r"/bin/sh\W+/\.inputs/layer\.sh|/\.inputs/busybox\W+sh\W+/\.inputs/|wheel-[0-9a-f]{16}/"
+)
 OWNER_LABEL = "org.stackbuild.container"  # on every container that stackbuild makes: its name
 
 
@@ -102,7 +106,8 @@ class BuildJob:
     no_cache: bool = False
     network: bool = False  # for the steps that do not turn it off themselves
     epoch: int = EPOCH  # the date of the image and its layers
-    stage: str | None = None  # build only this far, for the engine's cache
+    stage: str | None = None  # build only this far
+    cancel: threading.Event | None = None  # ends the build when it is set
     builder: str | None = None  # a buildx builder to use in place of the engine's own
     # For that builder: where in a registry it keeps its layers, and where it finds the image that
     # `args` names as BASE, since it can't see the engine's.
@@ -130,6 +135,9 @@ class Engine(ABC):
     stays_in_cgroup: ClassVar[bool] = False  # so a Slurm job's GPUs keep their numbers inside
     needs_toolkit: ClassVar[bool] = True  # GPUs come through NVIDIA's container toolkit
     checks_start_up: ClassVar[bool] = False  # it enforces an image's NVIDIA_REQUIRE_CUDA
+
+    # It can load an archive that leaves out the layers that it holds, and build on that image.
+    takes_layers = False
 
     version: str
     command: str  # what a user types to reach the same store
@@ -190,6 +198,18 @@ class Engine(ABC):
     def build_stage(self, job: BuildJob, output: Callable[[str], None]) -> bool:
         """Build `job.stage` into the engine's cache. False if a step failed."""
         return self.build(job, output) is not None
+
+    def configuration(self, image: Image) -> str:
+        """If it `takes_layers`: a configuration, as OCI has them, that gives the same image."""
+        raise NotImplementedError
+
+    def load_layers(self, archive: Iterator[bytes]) -> None:
+        """If it `takes_layers`: take in an archive of `oci.layering`."""
+        raise NotImplementedError
+
+    def as_base(self, handle: str) -> AbstractContextManager[str]:
+        """What `FROM` takes for an image that has no name. Afterwards the image may be gone."""
+        return nullcontext(handle.removeprefix("sha256:"))
 
     @abstractmethod
     def image(self, reference: str) -> Image | None:
@@ -257,6 +277,22 @@ class Engine(ABC):
     @abstractmethod
     def attach(self, container: Container) -> int:
         """Run a container on this process's standard streams, and return its exit code."""
+
+
+def configuration_of(details: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> str:
+    """From what `inspect` says of an image."""
+    settings = {key: value for key, value in (details.get("Config") or {}).items() if value}
+    return json.dumps(
+        {
+            "architecture": details["Architecture"],
+            "os": details["Os"],
+            "created": details.get("Created"),
+            "config": settings,
+            "rootfs": {"type": "layers", "diff_ids": details["RootFS"]["Layers"]},
+            "history": history,
+        },
+        sort_keys=True,
+    )
 
 
 def release(version: str) -> tuple[int, ...]:

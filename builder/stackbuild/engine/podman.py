@@ -26,6 +26,7 @@ from stackbuild.engine.interface import (
     EngineUnavailableError,
     Image,
     Outcome,
+    configuration_of,
     release,
 )
 from stackbuild.errors import HostError, NetworkError
@@ -60,6 +61,7 @@ class Podman(Engine):
         self.version = versions["Server" if self._service else "Client"]["Version"]
         # On macOS and Windows the service is a local virtual machine that shares our folders.
         self.remote = self._service and sys.platform == "linux"
+        self.takes_layers = not self._service
 
     def _versions(self) -> Any:
         try:
@@ -117,9 +119,25 @@ class Podman(Engine):
                 env["TMPDIR"] = str(own)
                 afterwards.callback(leftovers.remove_folders, own.parent, mark.__eq__)
                 afterwards.callback(self._remove_working, mark.__eq__)
-            if process.follow([*command, f"--iidfile={id_file}", str(job.context)], env, output):
+            command += [f"--iidfile={id_file}", str(job.context)]
+            if process.follow(command, env, output, job.cancel):
                 return None
             return self.image(id_file.read_text().strip())
+
+    def configuration(self, image: Image) -> str:
+        details = json.loads(self._call("image", "inspect", image.handle))[0]
+        return configuration_of(details, details["History"])
+
+    def load_layers(self, archive: Iterator[bytes]) -> None:
+        with leftovers.temporary_folder(self._temporary()) as folder:
+            with (folder / "image.tar").open("wb") as file:
+                file.writelines(archive)
+            # Not `load`, which first unpacks the whole archive to see whether it is OCI's.
+            command = [self._executable, "pull", "--quiet", "docker-archive:image.tar"]
+            env = os.environ | {"TMPDIR": str(folder)}
+            done = subprocess.run(command, cwd=folder, env=env, capture_output=True)
+        if done.returncode:
+            raise HostError(f"Podman could not load a layer: {_last_words(done.stderr)}")
 
     def _temporary(self) -> Path:
         return Path(self._info["store"].get("imageCopyTmpDir") or "/var/tmp")

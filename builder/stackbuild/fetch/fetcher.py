@@ -18,7 +18,7 @@ from stackbuild.fetch.host_config import HostConfig
 from stackbuild.fetch.http import Http
 from stackbuild.fetch.index_pages import IndexPages
 from stackbuild.fetch.mirrors import Mirrors
-from stackbuild.fetch.store import Store
+from stackbuild.fetch.store import CancelledError, Store
 from stackbuild.host.cache import Cache
 from stackbuild.host.leases import lease
 from stackbuild.host.shared_store import SharedStore
@@ -40,38 +40,41 @@ class Downloads:
     ) -> None:
         self._waiting = deque({artifact.sha256: artifact for artifact in artifacts}.values())
         self._absent = {artifact.sha256 for artifact in self._waiting}
-        self._fetch, self._cancel = fetch, cancel
+        self._fetch, self.cancel = fetch, cancel
         self._failures: list[Exception] = []
         self._news = threading.Condition()
         # Not a pool, whose threads would hold up Ctrl-C for as long as a server stalls.
         self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(PARALLEL)]
 
     def __enter__(self) -> Self:
-        self._cancel.clear()
+        self.cancel.clear()
         for worker in self._workers:
             worker.start()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        if kind and not self._failures:
-            self._cancel.set()
-        elif kind is None or issubclass(kind, Exception):
+        if kind:
+            self.cancel.set()
+        if kind is None or issubclass(kind, Exception):
             for worker in self._workers:
                 worker.join()
-            self._cancel.clear()
+            self.cancel.clear()
 
     def wait(self, artifacts: Iterable[Artifact] | None = None) -> None:
         """Until these are in the store; by default, all."""
         wanted = set(self._absent) if artifacts is None else {one.sha256 for one in artifacts}
         with self._news:
             # With a timeout, since Windows lets no Ctrl-C into a wait that has none.
-            while not self._failures and not self._absent.isdisjoint(wanted):
+            while not self.cancel.is_set() and not self._absent.isdisjoint(wanted):
                 self._news.wait(0.5)
-        if self._failures:
-            raise self._failures[0]
+        self.check()
+
+    def check(self) -> None:
+        if self.cancel.is_set():
+            raise self._failures[0] if self._failures else CancelledError
 
     def _work(self) -> None:
-        while not self._cancel.is_set():
+        while not self.cancel.is_set():
             try:
                 artifact = self._waiting.popleft()
             except IndexError:
@@ -80,7 +83,7 @@ class Downloads:
                 self._fetch(artifact)
             except Exception as failure:
                 self._failures.append(failure)
-                self._cancel.set()
+                self.cancel.set()
             with self._news:
                 self._absent.remove(artifact.sha256)
                 self._news.notify_all()

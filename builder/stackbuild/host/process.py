@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,8 +59,13 @@ def status(stat: Path) -> list[str]:
     return stat.read_bytes().rpartition(b")")[2].decode().split()
 
 
-def follow(command: Sequence[str], env: Mapping[str, str], output: Callable[[str], None]) -> int:
-    """Run a command, handing on each line of its output."""
+def follow(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    output: Callable[[str], None],
+    cancel: threading.Event | None = None,
+) -> int:
+    """Run a command, handing on each line of its output. Setting `cancel` ends it."""
     with subprocess.Popen(
         command,
         env=env,
@@ -69,6 +75,8 @@ def follow(command: Sequence[str], env: Mapping[str, str], output: Callable[[str
         encoding="utf-8",
         errors="replace",
     ) as process:
+        if cancel:
+            threading.Thread(target=_end_on, args=(cancel, process), daemon=True).start()
         try:
             for line in process.stdout or ():
                 output(line.rstrip())
@@ -80,6 +88,13 @@ def follow(command: Sequence[str], env: Mapping[str, str], output: Callable[[str
         fix = "If the machine ran out of memory, its kernel log says so. Run it again."
         raise HostError(f"the engine was killed by signal {-process.returncode}", fix=fix)
     return process.returncode
+
+
+def _end_on(cancel: threading.Event, running: subprocess.Popen[str]) -> None:
+    while running.returncode is None:
+        if cancel.wait(0.5):
+            running.terminate()
+            return
 
 
 def foreground(command: Sequence[str], stop: Callable[[], object]) -> int:

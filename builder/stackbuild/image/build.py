@@ -21,19 +21,19 @@ from stackbuild.facts.names import known_gpus
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host.files import write_atomically
 from stackbuild.image.runner import BuildRunner
-from stackbuild.image.space import bytes_absent, check_space
+from stackbuild.image.shortcut import Shortcut
+from stackbuild.image.space import check_space
+from stackbuild.image.stages import Stages
 from stackbuild.lock.model import Lock
 from stackbuild.render import labels
-from stackbuild.render.context import add_steps, packages_of, start_context
+from stackbuild.render.context import start_context
 from stackbuild.render.dockerfile import Rendered
 from stackbuild.resolve.base.image import provide
 from stackbuild.stack.load import StackFile
 
-_WORTH_A_HEAD_START = 50_000_000  # bytes; it costs one more start of the engine
-
 Run = Callable[[Mapping[str, str]], Image]
 
-_OF_WHEELS_ALONE = ("user-large", "user", "record")
+_OF_WHEELS_ALONE = ("user-bytecode", "user", "record")
 
 
 def assemble(
@@ -101,30 +101,35 @@ def building(
         runner.silence()
         return image
 
-    # A stage whose files are all here is most likely in the engine's cache too.
-    early = [
-        (stage, count)
-        for stage, count in (() if no_cache or job.builder else rendered.early)
-        if bytes_absent(rendered.steps[:count], fetcher)
-    ]
-    groups = [*(rendered.steps[:count] for _, count in early), rendered.steps]
+    loads_wheels = engine.takes_layers and not job.builder and _adds_its_wheels(rendered)
     context.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{context.parent}.lock"):
+    with (
+        FileLock(f"{context.parent}.lock"),
+        Shortcut(rendered, lock.base, engine, fetcher) as shortcut,
+    ):
         fetcher.reporter.step("Fetching its files")
-        start_context(rendered, context, fetcher)
+        start_context(context, fetcher)
         runner = BuildRunner(rendered, engine, fetcher.cache.new_log(name), fetcher.reporter)
-        with fetcher.downloads(*map(packages_of, groups)) as downloads:
+        stages = Stages(rendered, fetcher, runner, shortcut, loads_wheels)
+        if not no_cache:
+            stages.recover()
+        with stages.downloads() as downloads:
             if lock.base.image:
                 job = replace(job, args={**args, "BASE": provide(lock.base, engine, fetcher)})
-            # The lowest layers are built while the others' files are on their way.
-            for stage, count in early:
-                downloads.wait(packages_of(rendered.steps[:count]))
-                if bytes_absent(rendered.steps[count:], fetcher) >= _WORTH_A_HEAD_START:
-                    add_steps(rendered.steps[:count], context, fetcher, link=True)
-                    runner.run_stage(job, stage)
-            downloads.wait()
-        add_steps(rendered.steps, context, fetcher, link=True)
+            stages.prepare(replace(job, cancel=downloads.cancel), downloads)
         yield run
+
+
+def _adds_its_wheels(rendered: Rendered) -> bool:
+    """Whether it has stages of wheels, as the recipe has them. A template may do otherwise."""
+    lines = rendered.dockerfile.splitlines()
+    instructions = "\n".join(line for line in lines if line and not line.startswith("#"))
+    expected = [
+        "\n".join([f"FROM {one.parent} AS {one.name}", *(s.addition for s in one.steps), "FROM "])
+        for one in rendered.stages
+        if one.is_of_wheels
+    ]
+    return bool(expected) and all(text in instructions for text in expected)
 
 
 def _proxies(fetcher: Fetcher) -> dict[str, str]:
@@ -143,8 +148,10 @@ def _as_label(audit: Audit) -> dict[str, str]:
 class AuditCache:
     def __init__(self, file: StackFile, lock: Lock, rendered: Rendered, fetcher: Fetcher) -> None:
         self._cache = fetcher.cache
-        wheels = [w.sha256 for w in lock.layer("user", "wheel") if _matters(fetcher.fetch(w))]
         steps = [step.folder for step in rendered.steps if step.name not in _OF_WHEELS_ALONE]
+        layered = {step.wheel.package for step in rendered.steps if step.wheel}
+        small = (wheel for wheel in lock.layer("user", "wheel") if wheel not in layered)
+        wheels = [wheel.sha256 for wheel in small if _matters(fetcher.fetch(wheel))]
         # Those steps' scripts and the image's variables are the lock's own, and may do anything.
         rest = lock.recipe and lock.recipe.model_dump(include={"scripts", "path", "env"})
         seen = [version("stackbuild"), lock.base.model_dump(), file.stack.env, steps, wheels, rest]

@@ -14,11 +14,12 @@ from stackbuild.explain import advice
 from stackbuild.image.space import FREE_SPACE
 from stackbuild.progress import SILENT, Reporter
 from stackbuild.render.dockerfile import Rendered
+from stackbuild.render.inputs import Step
 
 T = TypeVar("T")
 
 _NOTICE = re.compile(r"stackbuild-notice: (.*)")
-_STEP = re.compile(r"RUN .*?source=([a-z0-9-]+-[0-9a-f]{16})")
+_STEP = re.compile(r"(?:RUN .*?source=|ADD )([a-z0-9-]+-[0-9a-f]{16})")
 _STEP_LINE = re.compile(r"source=[a-z0-9-]+-[0-9a-f]{16}")
 
 _LAST_LINES = 20
@@ -53,18 +54,22 @@ class BuildRunner:
     def silence(self) -> None:
         self._reporter = SILENT
 
-    def run(self, job: BuildJob) -> Image:
-        return self._follow(self._engine.build, job)
+    def announce(self, step: Step) -> None:
+        self._begin()
+        self._announce(step.folder)
 
-    def run_stage(self, job: BuildJob, stage: str) -> None:
+    def run(self, job: BuildJob, stage: str | None = None) -> Image:
+        return self._follow(self._engine.build, replace(job, stage=stage))
+
+    def run_stage(self, job: BuildJob, stage: str | None) -> None:
+        """Only for the engine's cache."""
         self._follow(self._engine.build_stage, replace(job, stage=stage))
 
     def _follow(
         self, build: Callable[[BuildJob, Callable[[str], None]], T | None], job: BuildJob
     ) -> T:
-        if not self._has_begun:
-            self._reporter.step(f"Building with {self._engine.name} {self._engine.version}")
-        self._has_begun, is_full = True, False
+        self._begin()
+        is_full = False
         with self._log.open("a", encoding="utf-8", buffering=1) as file:
 
             def output(line: str) -> None:
@@ -77,10 +82,19 @@ class BuildRunner:
                 return built
         raise self._failure(is_full)
 
+    def _begin(self) -> None:
+        if not self._has_begun:
+            self._reporter.step(f"Building with {self._engine.name} {self._engine.version}")
+        self._has_begun = True
+
+    def _announce(self, folder: str) -> None:
+        if summary := self._unannounced.pop(folder, None):
+            self._reporter.step(f"  {summary}")
+
     def _report(self, line: str) -> None:
         self._reporter.output(line)
-        if (step := _STEP.search(line)) and step[1] in self._unannounced:
-            self._reporter.step(f"  {self._unannounced.pop(step[1])}")
+        if step := _STEP.search(line):
+            self._announce(step[1])
         elif notice := _NOTICE.search(line):
             self._reporter.notice(notice[1])
 

@@ -75,6 +75,7 @@ class Artifact(Frozen):
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     size: int | None = None
     seen: _Moment | None = None  # when a .deb was in its archive, to find it in the snapshots
+    uploaded: Day | None = None  # of a wheel: the older ones get the lower layers
     depth: int = 0  # a conda package is linked after all those of lesser depth
     tools: tuple["Artifact", ...] = ()  # what an sdist is built with
     compiles: bool = False  # an sdist that needs a C compiler
@@ -295,7 +296,10 @@ def _recipe_text(recipe: Recipe) -> str:
     if recipe.system:
         keys["system"] = step(keys["system"])
     for stage in keys["stages"]:
-        stage["steps"] = list(map(step, stage.get("steps", ())))
+        if "wheels" not in stage:
+            stage["steps"] = list(map(step, stage.get("steps", ())))
+    if recipe.scheme:
+        keys["scheme"] = _spread(keys["scheme"], 0)
     keys |= {"path": _spread(keys["path"], 0), "scripts": dict(sorted(keys["scripts"].items()))}
     keys |= {key: _spread(keys[key], 1) for key in ("env", "labels")}
     return _spread(keys, 4)

@@ -47,6 +47,7 @@ Comment = Annotated[str, AfterValidator(_comment)]
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,119}$")]
 _Argument = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./=+-]+$")]
 _Folder = Annotated[str, Field(pattern=r"^(/[A-Za-z0-9_./+-]*|\$\{PATH\})$")]
+_Place = Annotated[str, Field(pattern=r"^(/[a-z][a-z0-9.-]*)+$")]
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Label = Annotated[
     str,
@@ -119,6 +120,22 @@ class RecipeStage(Frozen):
     name: _Name | None = None  # the last one needs none
     parent: _Name | None = None  # the first one has none
     steps: tuple[RecipeStep, ...] = ()
+    # In place of steps: pins that each become one layer, as `render.wheel_layer` makes it.
+    wheels: tuple[Line, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_steps_or_wheels(self) -> Self:
+        if self.wheels and (self.steps or not (self.name and self.parent)):
+            raise ValueError("a stage of wheels has a name and a parent, and no steps")
+        return self
+
+
+class WheelScheme(Frozen):
+    """Where the image's Python has a wheel's files."""
+
+    prefix: _Place
+    site_packages: _Place
+    headers: _Place
 
 
 class Recipe(Frozen):
@@ -130,6 +147,7 @@ class Recipe(Frozen):
     clears_entrypoint: bool = False
     # The step that makes the system, or adds to the base image's. It is in the `base` block.
     system: RecipeStep | None = None
+    scheme: WheelScheme | None = None  # if a stage has wheels
     stages: Annotated[tuple[RecipeStage, ...], Field(min_length=1)]  # the last is the image
     scripts: dict[Line, tuple[_TextLine, ...]]
 
@@ -138,6 +156,10 @@ class Recipe(Frozen):
         staged = [step for stage in self.stages for step in stage.steps]
         return [self.system, *staged] if self.system else staged
 
+    @property
+    def wheels(self) -> list[str]:
+        return [pin for stage in self.stages for pin in stage.wheels]
+
     @model_validator(mode="after")
     def _names_only_its_own(self) -> Self:
         """An engine takes a name that is no earlier stage for an image, and pulls it."""
@@ -145,16 +167,20 @@ class Recipe(Frozen):
         if (first.name, first.parent) != (FIRST_STAGE, None):
             raise ValueError(f"the first stage must be `{FIRST_STAGE}`, with no parent")
         parents: dict[str | None, str | None] = {}
+        lines: dict[str | None, tuple[str | None, ...]] = {}  # each stage after its ancestors
         for stage in self.stages:
             if stage.name in (*parents, "system", "scratch", "context"):
                 raise ValueError(f"the name of the stage `{stage.name}` is taken")
             if stage is not first and not (stage.parent and stage.parent in parents):
                 raise ValueError(f"`{stage.parent}` is not an earlier stage")
             for mount in filter(None, (step.mount for step in stage.steps)):
-                # With one parent, an engine's cache key covers all that the other stage began with.
-                if mount not in parents or parents[mount] != stage.parent:
-                    raise ValueError(f"`{mount}` is not an earlier stage with the same parent")
+                # An engine's cache key then covers all that the other stage began with.
+                if mount not in parents or parents[mount] not in lines.get(stage.parent, ()):
+                    raise ValueError(f"`{mount}` is not an earlier stage on one of its ancestors")
             parents[stage.name] = stage.parent
+            lines[stage.name] = (*lines.get(stage.parent, ()), stage.name)
+        if self.stages[-1].wheels or (self.wheels and not self.scheme):
+            raise ValueError("its wheels need a scheme, and a stage above them")
         if self.system and (self.system.mount or self.system.compiles):
             raise ValueError("the system's step can't mount or compile")
         return self

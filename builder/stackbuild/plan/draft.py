@@ -53,7 +53,9 @@ def _base_steps(choice: Choice, kind: str) -> Iterator[RecipeStep]:
 def _python_steps(stack: Stack, choice: Choice) -> Iterator[RecipeStep]:
     yield _step("python", f"Python {choice.python}", "conda")
     summary = f"What {stack.package} needs" if choice.from_source else " ".join(choice.requirements)
-    yield _step("framework", summary, *(("apt", "pip") if choice.apt else ("pip",)))
+    if choice.apt:
+        yield _step("framework-system", f"What {stack.package} needs of the system", "apt")
+    yield _step("framework", summary, "pip")
     if managers := [name for name in ("apt", "conda") if getattr(stack, name)]:
         yield _step("user-system", "The stack's apt and conda packages", *managers)
     if stack.pip:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from stackbuild.errors import InputError
 from stackbuild.facts.versions import key, minor
-from stackbuild.lock.model import FORMAT, Base, Lock, Target, locked_libraries
+from stackbuild.lock.model import FORMAT, Base, Layer, Lock, Target, locked_libraries
 from stackbuild.lock.recipe import (
     CHECKS_LABEL,
     FIRST_STAGE,
@@ -24,6 +24,7 @@ from stackbuild.oci.tar import EPOCH
 from stackbuild.plan.compiling import SourceBuild, in_build_order, source_build
 from stackbuild.plan.files import PYTHON_PREFIX, scripts, scripts_of
 from stackbuild.plan.steps import Steps, base_steps, make_steps, python_steps
+from stackbuild.plan.wheels import layered, scheme
 from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source
 
@@ -55,9 +56,8 @@ def _with_recipe(stack: Stack, lock: Lock, carried: Literal[1, 2], labels: dict[
             source_build(one, stack.source.get(one.name, Source()), lock, first)
             for one in lock.sources
         ]
-        recipe = arrange(
-            stack, lock.target, lock.base, steps, builds, library_labels(lock) | labels
-        )
+        labels = library_labels(lock) | labels
+        recipe = arrange(stack, lock.target, lock.base, steps, builds, labels, lock)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         fix = "Restore it from version control, or pin afresh with `stackbuild lock --update`."
@@ -72,7 +72,9 @@ def arrange(
     steps: Steps,
     builds: Sequence[SourceBuild],
     more_labels: Mapping[str, str],
+    lock: Lock | None = None,
 ) -> Recipe:
+    """A draft has no lock, and so no wheels."""
     env = image_env(target, base)
     if any("triton" in step.run for step in steps.values()):
         env["TRITON_PTXAS_PATH"] = "/opt/stackbuild/triton-ptxas"
@@ -82,7 +84,7 @@ def arrange(
         networked = [name for name in names if stack.source.get(name, Source()).network]
         labels[LABEL_PREFIX + "compiled"] = " ".join(names)
         labels[LABEL_PREFIX + "network"] = " ".join(networked)
-    stages = _stages(steps, builds)
+    stages = _stages(steps, builds, lock)
     return Recipe(
         epoch=EPOCH,
         path=(f"{PYTHON_PREFIX}/bin", *_path_of(base)),
@@ -90,12 +92,15 @@ def arrange(
         labels=tuple(labels.items()),
         clears_entrypoint="nvidia/cuda:" in (base.image or ""),
         system=steps.get("os"),
+        scheme=scheme(lock) if lock and any(stage.wheels for stage in stages) else None,
         stages=stages,
         scripts=scripts_of([*steps.values(), *(step for one in stages for step in one.steps)]),
     )
 
 
-def _stages(steps: Steps, builds: Sequence[SourceBuild]) -> tuple[RecipeStage, ...]:
+def _stages(
+    steps: Steps, builds: Sequence[SourceBuild], lock: Lock | None
+) -> tuple[RecipeStage, ...]:
     """Whatever needs a compiler is built in a side stage, so that the image gets none."""
 
     def listed(*names: str) -> list[RecipeStep]:
@@ -114,9 +119,14 @@ def _stages(steps: Steps, builds: Sequence[SourceBuild]) -> tuple[RecipeStage, .
     def sdists(name: str, parent: str) -> list[RecipeStage]:
         return [stage(name, parent, listed(name))] if name in steps else []
 
-    stages = [stage(FIRST_STAGE, None, listed("cuda", "cudnn", "python"))]
-    stages += sdists("framework-sdists", FIRST_STAGE)
-    parent, framework = FIRST_STAGE, listed("framework-large", "framework")
+    def wheels(layer: Layer, parent: str) -> list[RecipeStage]:
+        pins = tuple(lock.pin_names()[wheel] for wheel in layered(lock, layer)) if lock else ()
+        return [RecipeStage(name=f"{layer}-wheels", parent=parent, wheels=pins)] if pins else []
+
+    stages = [stage(FIRST_STAGE, None, listed("cuda", "cudnn", "python", "framework-system"))]
+    large = wheels("framework", FIRST_STAGE)
+    stages += sdists("framework-sdists", FIRST_STAGE) + large
+    parent, framework = large[0].name if large else FIRST_STAGE, listed("framework")
     if compiled := next((build for build in builds if build.is_framework), None):
         stages += [stage("requirements", parent, framework), compiled.stage("requirements")]
         parent, framework = "requirements", [compiled.step_in_image()]
@@ -124,17 +134,16 @@ def _stages(steps: Steps, builds: Sequence[SourceBuild]) -> tuple[RecipeStage, .
     # An extension's stage starts below all that is the user's, so that a change there leaves its
     # wheel in the cache.
     extensions = in_build_order([build for build in builds if build is not compiled])
-    user = listed("user-system")
-    if not extensions:
-        framework, user = framework + user, []
-    sides = [one.stage("framework", extensions) for one in extensions]
-    if "user-sdists" in steps:
-        sides.append(stage("user-sdists", "framework", user + listed("user-sdists")))
-    user += listed("user-large", "user") + [one.step_in_image() for one in extensions]
-    user += listed("record")
-    if not sides:
-        return (*stages, stage("framework", parent, framework + user))
-    return (*stages, stage("framework", parent, framework), *sides, stage(None, "framework", user))
+    stages.append(stage("framework", parent, framework))
+    stages += [one.stage("framework", extensions) for one in extensions]
+    parent = "framework"
+    if system := listed("user-system"):
+        stages.append(stage("user-system", parent, system))
+        parent = "user-system"
+    large = wheels("user", parent)
+    stages += sdists("user-sdists", parent) + large
+    user = listed("user-bytecode", "user") + [one.step_in_image() for one in extensions]
+    return (*stages, stage(None, large[0].name if large else parent, user + listed("record")))
 
 
 def _path_of(base: Base) -> tuple[str, ...]:

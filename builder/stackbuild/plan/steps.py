@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stackbuild.facts.versions import minor
-from stackbuild.lock.model import Artifact, Lock
+from stackbuild.lock.model import Artifact, Layer, Lock
 from stackbuild.lock.recipe import MOUNT_POINTS, RecipeStep, StepFile
 from stackbuild.plan.files import (
     PYTHON_PREFIX,
@@ -18,11 +18,10 @@ from stackbuild.plan.files import (
     scripts,
     sdist_files,
 )
+from stackbuild.plan.wheels import layered
 
 # What the first step runs in an empty file system, which has no shell yet.
 BOOTSTRAP = ("/.inputs/busybox", "sh", "/.inputs/bootstrap.sh")
-# Large wheels get a layer of their own, which a change among the many small ones leaves alone.
-_LARGE = 4 << 20
 
 Steps = dict[str, RecipeStep]  # by name, in order
 
@@ -59,8 +58,8 @@ def python_steps(lock: Lock) -> Steps:
     release = f"{target.framework} {target.version}"
     is_compiled = any(one.is_framework for one in lock.sources)
     whole = f"What {release} needs" if is_compiled else f"{release} and what it needs"
-    large_framework, framework = _by_size(lock.layer("framework", "wheel", "sdist"))
-    large_user, user = _by_size(lock.layer("user", "wheel", "sdist"))
+    large_framework, framework = _by_installer(lock, "framework")
+    large_user, user = _by_installer(lock, "user")
     framework_sdists = sdist_files(framework, lock.layer("framework-compiler"), lock)
     user_sdists = sdist_files(user, lock.layer("user-compiler"), lock)
     return make_steps(
@@ -70,15 +69,16 @@ def python_steps(lock: Lock) -> Steps:
             f"Python {target.python}",
             conda_files(lock.layer("python"), PYTHON_PREFIX, lock),
         ),
+        (
+            "framework-system",
+            f"What {release} needs of the system: {named(lock.layer('framework', 'deb'))}",
+            deb_files(lock.layer("framework", "deb"), lock),
+        ),
         ("framework-sdists", _built(framework), framework_sdists),
-        ("framework-large", f"Large wheels: {named(large_framework)}", _large(large_framework)),
         (
             "framework",
             f"What else {release} needs" if large_framework else whole,
-            deb_files(lock.layer("framework", "deb"), lock)
-            | _pip(framework)
-            | _cuda_in_wheels(lock)
-            | _triton(lock),
+            _bytecode(large_framework) | _pip(framework) | _cuda_in_wheels(lock) | _triton(lock),
         ),
         (
             "user-system",
@@ -87,7 +87,7 @@ def python_steps(lock: Lock) -> Steps:
             | conda_files(lock.layer("user", "conda"), PYTHON_PREFIX, lock),
         ),
         ("user-sdists", _built(user), user_sdists),
-        ("user-large", f"The stack's large wheels: {named(large_user)}", _large(large_user)),
+        ("user-bytecode", f"Bytecode for {named(large_user)}", _bytecode(large_user)),
         ("user", f"The stack's pip packages: {named(user)}", _pip(user)),
     )
 
@@ -97,11 +97,10 @@ def make_steps(lock: Lock, *parts: tuple[str, str, Files]) -> Steps:
     return {name: make_step(name, summary, files, lock) for name, summary, files in parts if files}
 
 
-def _by_size(packages: Sequence[Artifact]) -> tuple[list[Artifact], list[Artifact]]:
-    """The large wheels, of which the slowest comes first, and all the rest."""
-    large = [p for p in packages if p.kind == "wheel" and (p.size or 0) >= _LARGE]
-    rest = [package for package in packages if package not in large]
-    return sorted(large, key=lambda wheel: -(wheel.size or 0)), rest
+def _by_installer(lock: Lock, layer: Layer) -> tuple[Sequence[Artifact], list[Artifact]]:
+    """The wheels that are layers of their own, and what is left for pip."""
+    large = layered(lock, layer)
+    return large, [one for one in lock.layer(layer, "wheel", "sdist") if one not in large]
 
 
 def _wheels(wheels: Sequence[Artifact]) -> Files:
@@ -109,8 +108,9 @@ def _wheels(wheels: Sequence[Artifact]) -> Files:
     return placed("wheels", wheels) | {"wheels.txt": lines(*pins)} if wheels else {}
 
 
-def _large(wheels: Sequence[Artifact]) -> Files:
-    return scripts("large-wheels.sh", "bytecode.py") | _wheels(wheels) if wheels else {}
+def _bytecode(wheels: Sequence[Artifact]) -> Files:
+    listed = {"unpacked.txt": lines(*(wheel.name for wheel in wheels))}
+    return scripts("unpacked.sh", "bytecode.py") | listed if wheels else {}
 
 
 def _pip(packages: Sequence[Artifact]) -> Files:

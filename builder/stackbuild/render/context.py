@@ -21,7 +21,8 @@ from stackbuild.host.cache import sha256_of
 from stackbuild.host.files import Output, write_atomically
 from stackbuild.lock.model import Artifact
 from stackbuild.render.dockerfile import Rendered
-from stackbuild.render.inputs import Content, Step, Tool
+from stackbuild.render.inputs import Content, InstalledWheel, Step, Tool
+from stackbuild.render.wheel_layer import WheelLayer
 
 MARKER = ".stackbuild-context"
 
@@ -51,22 +52,25 @@ def write_context(
         Output(folder / "Dockerfile", force=True).write(rendered.dockerfile.encode())
 
 
-def start_context(rendered: Rendered, folder: Path, fetcher: Fetcher) -> None:
-    """The Dockerfile, with the folder of no step, in a folder of the cache's own."""
+def start_context(folder: Path, fetcher: Fetcher) -> None:
+    """An empty one, in a folder of the cache's own."""
     fetcher.cache.remove(folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MARKER).touch()
-    write_atomically(folder / "Dockerfile", rendered.dockerfile.encode())
 
 
-def add_steps(steps: Iterable[Step], folder: Path, fetcher: Fetcher, *, link: bool) -> None:
+def write_dockerfile(text: str, folder: Path) -> None:
+    write_atomically(folder / "Dockerfile", text.encode())
+
+
+def add_steps(steps: Iterable[Step], folder: Path, fetcher: Fetcher) -> None:
     for step in steps:
         if (folder / step.folder).exists():
             continue
         for name, content in step.files.items():
             path = folder / step.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            _place(content, path, fetcher, link)
+            _place(content, path, fetcher, link=True)
         _open_folders(folder / step.folder)
 
 
@@ -74,7 +78,12 @@ def packages_of(steps: Iterable[Step]) -> Iterator[Artifact]:
     for step in steps:
         for content in step.files.values():
             if not isinstance(content, bytes):
-                yield content.package if isinstance(content, Tool) else content
+                yield content if isinstance(content, Artifact) else content.package
+
+
+def wheel_layer(wheel: InstalledWheel, fetcher: Fetcher) -> WheelLayer:
+    package = wheel.package
+    return WheelLayer(fetcher.fetch(package), package.file_name, wheel.scheme, wheel.epoch)
 
 
 def _open_folders(folder: Path) -> None:
@@ -90,21 +99,37 @@ def _mode(content: Content) -> int:
 def _sha256(content: Content, fetcher: Fetcher) -> str:
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest()
-    return sha256_of(_unpacked(content, fetcher)) if isinstance(content, Tool) else content.sha256
+    return content.sha256 if isinstance(content, Artifact) else sha256_of(_file(content, fetcher))
 
 
 def _place(content: Content, path: Path, fetcher: Fetcher, link: bool) -> None:
     if isinstance(content, bytes):
         path.write_bytes(content)
     else:
-        source = (
-            _unpacked(content, fetcher) if isinstance(content, Tool) else fetcher.fetch(content)
-        )
+        source = _file(content, fetcher)
         try:
             os.link(source, path) if link else shutil.copyfile(source, path)
         except OSError:  # a file system without hard links
             shutil.copyfile(source, path)
     path.chmod(_mode(content))
+
+
+def _file(content: Artifact | Tool | InstalledWheel, fetcher: Fetcher) -> Path:
+    if isinstance(content, Artifact):
+        return fetcher.fetch(content)
+    return _unpacked(content, fetcher) if isinstance(content, Tool) else _packed(content, fetcher)
+
+
+def _packed(wheel: InstalledWheel, fetcher: Fetcher) -> Path:
+    """Kept, since an engine takes a file with another date for a new one, and copies it again."""
+    path = fetcher.cache.entry("layers", f"{wheel.key}.tar.gz")
+    if not fetcher.cache.is_intact(path):
+        with fetcher.cache.scratch() as scratch:
+            with (scratch / "layer").open("wb") as file:
+                file.writelines(wheel_layer(wheel, fetcher).gzipped())
+            (scratch / "layer").replace(path)
+        fetcher.cache.seal(path)
+    return path
 
 
 def _unpacked(tool: Tool, fetcher: Fetcher) -> Path:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,13 @@ import jinja2.sandbox
 from stackbuild.errors import InputError
 from stackbuild.host import project, shipped
 from stackbuild.lock.model import Base, Lock, Target
-from stackbuild.lock.recipe import FIRST_STAGE, Recipe
+from stackbuild.lock.recipe import Recipe
 from stackbuild.lock.staleness import incomplete, lost_steps
 from stackbuild.oci.tar import EPOCH
 from stackbuild.plan import migrated
 from stackbuild.plan.draft import draft
 from stackbuild.render import labels
-from stackbuild.render.inputs import Inputs, Step
+from stackbuild.render.inputs import SYSTEM_STAGE, BuildStage, Inputs, Step
 from stackbuild.resolve.base.kinds import base_kind, base_reference
 from stackbuild.stack.load import StackFile
 from stackbuild.stack.model import Stack
@@ -29,14 +29,23 @@ from stackbuild.stack.model import Stack
 
 @dataclass(frozen=True)
 class Rendered:
-    """A Dockerfile, and the steps whose folders it installs from."""
+    """A Dockerfile, and the stages of steps whose folders it installs from."""
 
     dockerfile: str
-    steps: tuple[Step, ...]
+    stages: tuple[BuildStage, ...]
     epoch: int = EPOCH
     customised: bool = False  # the project's own template has changed it
-    # Stages that can be built before the later steps' files are there, with how many steps.
-    early: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Packages with the same compilers share that step, which is here once."""
+        staged = (step for stage in self.stages for step in stage.steps)
+        return tuple({(step.folder, step.network): step for step in staged}.values())
+
+    def ancestors(self, stage: BuildStage) -> list[BuildStage]:
+        """The lowest first."""
+        parents = [one for one in self.stages if stage.parent and one.name == stage.parent]
+        return [*self.ancestors(parents[0]), *parents] if parents else []
 
     @property
     def input_hash(self) -> str:
@@ -68,16 +77,13 @@ def render_lock(
     if folder is not None and project.has_templates(folder):
         dockerfile = _print(project.templates_folder(folder), values)
 
-    system = [inputs.system] if inputs.system else []
-    staged = (step for stage in inputs.stages for step in stage.steps)
-    # Packages with the same compilers share that step.
-    steps = {(step.folder, step.network): step for step in (*system, *staged)}
-    early = [] if lock.base.image else [("system", 1)]
-    early.append((FIRST_STAGE, len(system) + len(inputs.stages[0].steps)))
-    customised = dockerfile != plain
-    return Rendered(
-        dockerfile, tuple(steps.values()), recipe.epoch, customised, () if customised else (*early,)
+    system, (first, *rest) = (inputs.system,) if inputs.system else (), inputs.stages
+    lowest = (
+        [replace(first, steps=system + first.steps)]
+        if lock.base.image
+        else [BuildStage(SYSTEM_STAGE, None, system), replace(first, parent=SYSTEM_STAGE)]
     )
+    return Rendered(dockerfile, (*lowest, *rest), recipe.epoch, customised=dockerfile != plain)
 
 
 @lru_cache(32)  # `list` and `report` render every stack, and many may differ only in name

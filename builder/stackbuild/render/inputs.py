@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stackbuild.lock.model import Artifact, Lock, Tree
-from stackbuild.lock.recipe import Recipe, RecipeStep, StepFile
+from stackbuild.lock.recipe import Recipe, RecipeStep, StepFile, WheelScheme
 from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source, is_local
+
+SYSTEM_STAGE = "system"  # with no base image, the template's `base` block opens it
+_LAYER_FILE = "installed.tar.gz"
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,21 @@ class Tool:
     member: str
 
 
-Content = bytes | Artifact | Tool
+@dataclass(frozen=True)
+class InstalledWheel:
+    """A locked wheel, as a tar file of what installing it writes."""
+
+    package: Artifact
+    scheme: WheelScheme
+    epoch: int
+
+    @cached_property
+    def key(self) -> str:
+        said = f"{self.package.sha256} {self.scheme.model_dump_json()} {self.epoch}"
+        return hashlib.sha256(said.encode()).hexdigest()
+
+
+Content = bytes | Artifact | Tool | InstalledWheel
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,17 @@ class Step:
     network: bool = False
     alone: bool = False
 
+    @property
+    def wheel(self) -> InstalledWheel | None:
+        """If it runs nothing, and only adds this."""
+        content = self.files.get(_LAYER_FILE)
+        return content if isinstance(content, InstalledWheel) else None
+
+    @property
+    def addition(self) -> str:
+        """The instruction that adds its wheel."""
+        return f"ADD {self.folder}/{_LAYER_FILE} /"
+
     @cached_property
     def folder(self) -> str:
         """Named by its content, since some engines cache a step by its text alone."""
@@ -41,13 +69,7 @@ class Step:
             return self.name
         digest = hashlib.sha256()
         for path, content in sorted(self.files.items()):
-            package = content.package if isinstance(content, Tool) else content
-            sha256 = (
-                hashlib.sha256(package).hexdigest()
-                if isinstance(package, bytes)
-                else package.sha256
-            )
-            digest.update(f"{path} {sha256}\n".encode())
+            digest.update(f"{path} {_key(content)}\n".encode())
         return f"{self.name}-{digest.hexdigest()[:16]}"
 
 
@@ -56,6 +78,10 @@ class BuildStage:
     name: str | None
     parent: str | None
     steps: tuple[Step, ...]
+
+    @property
+    def is_of_wheels(self) -> bool:
+        return any(step.wheel for step in self.steps)
 
 
 class Inputs:
@@ -68,6 +94,7 @@ class Inputs:
         self.stages: list[BuildStage] = []
         for stage in recipe.stages:
             steps = tuple(self._step(step, self.stages) for step in stage.steps)
+            steps += tuple(self._wheel(self._pins[pin]) for pin in stage.wheels)
             self.stages.append(BuildStage(stage.name, stage.parent, steps))
 
     def _step(self, step: RecipeStep, earlier: Sequence[BuildStage]) -> Step:
@@ -84,6 +111,11 @@ class Inputs:
             step.name, step.summary, step.run, files, step.mount, source.network, step.alone
         )
 
+    def _wheel(self, package: Artifact) -> Step:
+        assert self._recipe.scheme
+        wheel = InstalledWheel(package, self._recipe.scheme, self._recipe.epoch)
+        return Step("wheel", f"{package.name} {package.version}", (), {_LAYER_FILE: wheel})
+
     def _content(self, file: StepFile, source: Source) -> Content:
         if file.pin:
             package = self._pins[file.pin]
@@ -97,6 +129,14 @@ class Inputs:
         env = sorted(source.env.items()) if file.source_env else []
         assignments = (f"{name}={shlex.quote(value)}" for name, value in env)
         return _text([*assignments, *(file.lines or ())])
+
+
+def _key(content: Content) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    if isinstance(content, InstalledWheel):
+        return content.key
+    return (content.package if isinstance(content, Tool) else content).sha256
 
 
 def _located_pins(lock: Lock, stack: Stack) -> dict[str, Artifact]:

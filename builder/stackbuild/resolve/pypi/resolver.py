@@ -218,6 +218,9 @@ class PythonResolver:
                 file=location,
                 sha256=file.sha256 or "",
                 size=self._metadata.size(file),
+                uploaded=str(file.uploaded)
+                if file.uploaded and file.name.endswith(".whl")
+                else None,
             )
             if artifact.kind == "sdist":
                 artifact = self._with_tools(artifact, release, rules, runtime, building)

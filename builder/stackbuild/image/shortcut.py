@@ -1,0 +1,168 @@
+"""Handing an engine the layers of wheels finished, which spares it several copies of each byte.
+
+A stage of wheels only adds tar files to its parent. So its image is the parent's with those tars
+as further layers, and the engine can load that. The stages above are then built `FROM` the loaded
+image. The files are those that the Dockerfile gives.
+
+The cache keeps the configuration of each such image. With that alone, an engine that still has the
+layers gives the image back, and nothing beneath it is built, downloaded or read again.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from stackbuild.engine.interface import Engine, Image
+from stackbuild.errors import HostError
+from stackbuild.fetch.fetcher import Downloads, Fetcher
+from stackbuild.host.files import write_atomically
+from stackbuild.lock.model import Base
+from stackbuild.oci import layering
+from stackbuild.render.context import wheel_layer
+from stackbuild.render.dockerfile import Rendered
+from stackbuild.render.inputs import BuildStage, Step
+
+# One wheel is unpacked while the engine takes in the one before. More would only fill the disk.
+_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class _Held:
+    """An image that the engine has, or had."""
+
+    handle: str
+    configuration: str
+
+
+class Shortcut:
+    """For one build. Leaving it takes back the names that it gave to images."""
+
+    def __init__(self, rendered: Rendered, base: Base, engine: Engine, fetcher: Fetcher) -> None:
+        self._rendered, self._base, self._engine, self._fetcher = rendered, base, engine, fetcher
+        self._stages: dict[str | None, _Held] = {}
+        self._names: dict[str, str] = {}  # what FROM takes for each handle
+        self._naming = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._naming.close()
+
+    def dockerfile(self) -> str:
+        """With an image in place of each stage that the engine has."""
+
+        def replaced(use: re.Match[str]) -> str:
+            held = self._stages.get(use[2])
+            return use[1] + self._names[held.handle] if held else use[0]
+
+        return re.sub(r"(?m)(^FROM |[,-]from=)([a-z0-9-]+)", replaced, self._rendered.dockerfile)
+
+    def has(self, stage: BuildStage) -> bool:
+        return stage.name in self._stages
+
+    def recover(self, stage: BuildStage) -> None:
+        """Take up the stage's image from an earlier build, if the engine still has its layers."""
+        if held := self._recovered(self._key(stage)):
+            self._stages[stage.name] = held
+
+    def keep(self, stage: BuildStage, image: Image) -> None:
+        """The engine has built the stage as this image."""
+        held = _Held(image.handle, self._engine.configuration(image))
+        self._stages[stage.name] = self._remember(self._key(stage), held)
+
+    @contextmanager
+    def loading(
+        self, stage: BuildStage, downloads: Downloads, announce: Callable[[Step], None], reuse: bool
+    ) -> Iterator[Callable[[], None]]:
+        """Loads a stage of wheels in the background, and waits for that at the end. The first are
+        unpacked at once. It yields what to call when the engine has the stage's parent."""
+        keys = [self._key(stage, count) for count in range(1, len(stage.steps) + 1)]
+        done, start = self._most_recovered(keys) if reuse else (0, None)
+        lowest: Future[_Held] = Future()
+        top = lowest
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            try:
+                for step, key in zip(stage.steps[done:], keys[done:], strict=True):
+                    top = pool.submit(self._load, step, key, top, downloads, announce)
+                yield lambda: lowest.set_result(start or self._stages[stage.parent])
+                self._stages[stage.name] = top.result()
+            except BaseException:
+                downloads.cancel.set()
+                lowest.cancel()
+                raise
+
+    def _load(
+        self,
+        step: Step,
+        key: str,
+        below: Future[_Held],
+        downloads: Downloads,
+        announce: Callable[[Step], None],
+    ) -> _Held:
+        assert step.wheel
+        downloads.wait([step.wheel.package])
+        layer, configuration = wheel_layer(step.wheel, self._fetcher), ""
+
+        def while_wanted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            for chunk in chunks:
+                downloads.check()
+                if below.done():
+                    below.result()  # raises if that layer has failed
+                yield chunk
+
+        def configure(digest: str) -> str:
+            nonlocal configuration
+            lower, epoch = below.result().configuration, self._rendered.epoch
+            configuration = layering.with_layer(lower, digest, step.addition, epoch)
+            announce(step)
+            return configuration
+
+        self._engine.load_layers(
+            layering.archive(while_wanted(layer.plain()), layer.size, configure)
+        )
+        return self._remember(key, _Held(layering.image_id(configuration), configuration))
+
+    def _most_recovered(self, keys: Sequence[str]) -> tuple[int, _Held | None]:
+        for count in range(len(keys), 0, -1):
+            if held := self._recovered(keys[count - 1]):
+                return count, held
+        return 0, None
+
+    def _recovered(self, key: str) -> _Held | None:
+        cache = self._fetcher.cache
+        if not cache.is_intact(path := cache.folder("layers") / key):
+            return None
+        held = _Held(**json.loads(path.read_bytes()))
+        with suppress(HostError):
+            if not self._engine.image(held.handle):
+                self._engine.load_layers(layering.empty_archive(held.configuration))
+                held = _Held(layering.image_id(held.configuration), held.configuration)
+            return self._named(held)
+        return None
+
+    def _remember(self, key: str, held: _Held) -> _Held:
+        path = self._fetcher.cache.entry("layers", key)
+        write_atomically(path, json.dumps(asdict(held)).encode())
+        self._fetcher.cache.seal(path)
+        return self._named(held)
+
+    def _named(self, held: _Held) -> _Held:
+        self._names[held.handle] = self._naming.enter_context(self._engine.as_base(held.handle))
+        return held
+
+    def _key(self, stage: BuildStage, count: int | None = None) -> str:
+        """Stands for all that went into the stage, or into its first `count` steps."""
+        rendered, base = self._rendered, self._base
+        steps = [step for one in rendered.ancestors(stage) for step in one.steps]
+        seen = [
+            [self._engine.name, base.rootfs, base.digest, base.user, rendered.epoch],
+            rendered.dockerfile if rendered.customised else None,
+            [(step.folder, step.run) for step in (*steps, *stage.steps[:count])],
+        ]
+        return hashlib.sha256(json.dumps(seen).encode()).hexdigest()

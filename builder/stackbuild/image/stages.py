@@ -1,0 +1,104 @@
+"""Getting a build's lower stages done while the files of the higher ones are on their way."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+
+from stackbuild.engine.interface import BuildJob
+from stackbuild.fetch.fetcher import Downloads, Fetcher
+from stackbuild.image.runner import BuildRunner
+from stackbuild.image.shortcut import Shortcut
+from stackbuild.image.space import bytes_absent
+from stackbuild.lock.recipe import FIRST_STAGE
+from stackbuild.render.context import add_steps, packages_of, write_dockerfile
+from stackbuild.render.dockerfile import Rendered
+from stackbuild.render.inputs import SYSTEM_STAGE, BuildStage, Step
+
+_WORTH_A_HEAD_START = 50_000_000  # bytes; it costs one more start of the engine
+
+
+@dataclass(frozen=True)
+class Stages:
+    rendered: Rendered
+    fetcher: Fetcher
+    runner: BuildRunner
+    shortcut: Shortcut
+    loads_wheels: bool  # else the engine adds them from the context
+
+    def recover(self) -> None:
+        """From the top down, since a stage that the engine has spares all beneath it."""
+        parents = {stage.parent for stage in self.rendered.stages if stage.is_of_wheels}
+        for stage in reversed(self.rendered.stages if self.loads_wheels else ()):
+            if (stage.is_of_wheels or stage.name in parents) and stage in self.left():
+                self.shortcut.recover(stage)
+
+    def left(self, goal: BuildStage | None = None) -> list[BuildStage]:
+        """What is still to be built for this stage, or for the image, in the Dockerfile's order."""
+        stages = self.rendered.stages
+        wanted, found = {(goal or stages[-1]).name}, []
+        for stage in reversed(stages):
+            if stage.name in wanted and not self.shortcut.has(stage):
+                wanted |= {stage.parent, *(step.mount for step in stage.steps)} - {None}
+                found.append(stage)
+        return found[::-1]
+
+    def downloads(self) -> Downloads:
+        """In the order in which they are needed."""
+        stages = self.left()
+        groups = (
+            [[step] for step in stage.steps] if stage.is_of_wheels else [[*stage.steps]]
+            for stage in stages
+        )
+        return self.fetcher.downloads(*map(packages_of, chain.from_iterable(groups)))
+
+    def prepare(self, job: BuildJob, downloads: Downloads) -> None:
+        """Leaves the context ready for the engine to build the rest."""
+        for stage in self.left():
+            if self.loads_wheels and stage.is_of_wheels:
+                self._load(stage, job, downloads)
+            elif self._gains_by_a_head_start(stage, job):
+                with self._running(stage, job, downloads):
+                    self.runner.run_stage(job, stage.name)
+        with self._running(None, job, downloads):
+            downloads.wait()
+
+    def _gains_by_a_head_start(self, stage: BuildStage, job: BuildJob) -> bool:
+        if stage.name not in (SYSTEM_STAGE, FIRST_STAGE) or self.rendered.customised:
+            return False
+        if job.no_cache or job.builder or (self.loads_wheels and stage.name == FIRST_STAGE):
+            return False
+        own = _steps(self.left(stage))
+        later = [step for step in _steps(self.left()) if step not in own]
+        return bytes_absent(later, self.fetcher) >= _WORTH_A_HEAD_START
+
+    def _load(self, stage: BuildStage, job: BuildJob, downloads: Downloads) -> None:
+        parent, announce = self.rendered.ancestors(stage)[-1], self.runner.announce
+        with self.shortcut.loading(stage, downloads, announce, not job.no_cache) as parent_is_there:
+            if not self.shortcut.has(parent):
+                with self._running(parent, job, downloads):
+                    self.shortcut.keep(parent, self.runner.run(job, parent.name))
+            parent_is_there()
+            for side in () if job.no_cache else self.left():
+                if side.parent == stage.parent and side is not stage:
+                    with self._running(side, job, downloads):
+                        self.runner.run_stage(job, side.name)
+
+    @contextmanager
+    def _running(
+        self, goal: BuildStage | None, job: BuildJob, downloads: Downloads
+    ) -> Iterator[None]:
+        """Puts the goal's files into the context. A failed download ends the engine's run."""
+        steps = _steps(self.left(goal))
+        downloads.wait(packages_of(steps))
+        add_steps(steps, job.context, self.fetcher)
+        write_dockerfile(self.shortcut.dockerfile(), job.context)
+        try:
+            yield
+        except Exception:
+            downloads.check()
+            raise
+
+
+def _steps(stages: list[BuildStage]) -> list[Step]:
+    return [step for stage in stages for step in stage.steps]
