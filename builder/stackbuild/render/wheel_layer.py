@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 from isal import igzip, isal_zlib
 
@@ -46,8 +46,9 @@ if __name__ == "__main__":
     sys.exit({function}())
 """
 _DAMAGE: tuple[type[Exception], ...] = (
-    *(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, isal_zlib.error, struct.error, EOFError),
+    *(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, struct.error, EOFError),
     *(RuntimeError, KeyError, ValueError, configparser.Error, csv.Error),
+    cast(type[Exception], isal_zlib.error),
 )
 
 
@@ -97,7 +98,8 @@ class WheelLayer:
 
     def plain(self) -> Iterator[bytes]:
         """The tar itself, which is `size` bytes long. Each file's checksum is checked."""
-        with self._reading(), igzip.IGzipFile(fileobj=tar.reader(self.gzipped())) as stream:
+        stream = igzip.open(tar.reader(self.gzipped()))  # type: ignore[no-untyped-call]
+        with self._reading(), stream:
             left = self.size
             while left >= 0 and (chunk := stream.read(tar.CHUNK)):
                 left -= len(chunk)
