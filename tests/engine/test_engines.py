@@ -1,12 +1,10 @@
 """The main job on each engine, and from each kind of installation. These take minutes apiece."""
 
-import hashlib
 import os
 import pwd
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,42 +13,16 @@ import pytest
 
 from engine.commands import build, native, stackbuild
 from engine.docker_daemon import daemon
+from engine.listing import differences, files_of
 from stackbuild.engine.select import open_engine
 
 pytestmark = pytest.mark.long
 
 STACK = "tf1.13-cu10.0"
 ROOT = Path(__file__).parents[2]
-MOUNT_POINTS = {".dockerenv", "dev", "proc", "sys", "run", "etc/hostname", "etc/hosts"}
-MOUNT_POINTS |= {"etc/resolv.conf", "etc/mtab"}
 needs_root = pytest.mark.skipif(
     os.geteuid() != 0, reason="only root can start dockerd or add users"
 )
-
-
-def files_of(engine, image):
-    """Everything about each file, but the time of folders that the engine itself mounts into."""
-    listing = {}
-    with engine.export(image) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-        for entry in archive:
-            name = os.path.normpath(entry.name)
-            if not any(f"{name}/".startswith(f"{point}/") for point in MOUNT_POINTS):
-                file = archive.extractfile(entry) if entry.isfile() else None
-                content = hashlib.file_digest(file, "sha256").digest() if file else entry.linkname
-                time = entry.mtime if name != "etc" else None
-                listing[name] = (
-                    entry.type,
-                    entry.mode & 0o7777,
-                    entry.uid,
-                    entry.gid,
-                    time,
-                    content,
-                )
-    return listing
-
-
-def differences(one, other):
-    return sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))
 
 
 @pytest.fixture(scope="module")

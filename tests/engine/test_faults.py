@@ -196,15 +196,15 @@ def test_a_registry_that_fails_in_a_push(machine, fault, registry):
 
 @ON_EACH_ENGINE
 def test_building_while_it_downloads_changes_nothing(machine):
-    """The log shows the first step in each of two early builds, and in the main one."""
+    """The log shows the first step in an early build, and again under Python."""
     stackbuild("prune", "--all", **machine.there)
     program = (
-        "from stackbuild.image import build; build._WORTH_A_HEAD_START = 0\n"
+        "from stackbuild.image import stages; stages._WORTH_A_HEAD_START = 0\n"
         "from stackbuild.cli import main; main()"
     )
     built = build("small", program=(sys.executable, "-c", program), **machine.there)
     (log,) = machine.home.glob("logs/small*")
-    assert built["id"] == machine.id and log.read_text().count("bootstrap.sh") >= 3
+    assert built["id"] == machine.id and log.read_text().count("bootstrap.sh") >= 2
     if machine.program == "docker":
         assert machine.engine("images", "--quiet", "--filter=dangling=true") == ""
 
