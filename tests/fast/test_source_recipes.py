@@ -91,6 +91,7 @@ def variables(tmp_path):
         ("pytorch", {"CUDNN_INCLUDE_DIR": "{}/none"}, "no cudnn.h"),
         ("pytorch", {"CC": "gcc-7"}, "is gcc 7"),
         ("pip", {"CUDA_HOME": "{}/none"}, "no nvcc in"),
+        ("cupy", {"CUDA_PATH": "{}/none"}, "no nvcc in"),
         ("pip", {"CC": "gcc-7"}, "is gcc 7"),
     ],
 )

@@ -97,7 +97,7 @@ class Compilation(Frozen):
 
     name: Word
     version: Word
-    recipe: Literal["pip", "pytorch", "tensorflow"] = "pip"
+    recipe: Literal["pip", "cupy", "pytorch", "tensorflow"] = "pip"
     is_framework: bool = False
     gcc: Word | None = None
     architectures: tuple[Word, ...] = ()  # empty if it gets no nvcc

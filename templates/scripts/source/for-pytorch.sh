@@ -22,4 +22,5 @@ if [ -e torch/lib/build_libs.sh ]; then
 fi
 make_wheel "$1"
 
+# shellcheck disable=SC2153 # it is in settings.sh
 grep -Eq "^cuda(: .*)? = '$SB_CUDA" torch/version.py || stop "PyTorch was built without CUDA $SB_CUDA"
