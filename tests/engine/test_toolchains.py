@@ -1,6 +1,8 @@
 """The compilers of each CUDA, and a framework compiled with them."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -64,3 +66,49 @@ extern "C" int answer(int which) {
     ask = "from versions import answer; print(answer(1), answer(2))"
     assert run("compiled-cuda11", "python", "-c", ask) == "10 10300"
     assert run("compiled-cuda11", "sh", "-c", "command -v nvcc gcc || echo neither") == "neither"
+
+
+def test_devel_links_the_libraries_of_the_wheels(folder):
+    code = """\
+#include <cstdio>
+#include <cublas_v2.h>
+#include <cusolverDn.h>
+int main() {
+    int blas, solver;
+    cublasGetProperty(MINOR_VERSION, &blas);
+    cusolverGetProperty(MAJOR_VERSION, &solver);
+    printf("%d %d", blas, solver);
+}
+"""
+    stack = "extends: torch2.5-cu12.4\nbase: packages\ndevel: true\n"
+    write_files(folder, {"compiled-devel.yaml": stack, "main.cu": code})
+    assert build("compiled-devel")["probe"]["cpu"]["status"] == "pass"
+    compile_and_run = "nvcc main.cu -lcublas -lcusolver -o /tmp/main && /tmp/main"
+    assert run("compiled-devel", "sh", "-c", compile_and_run) == "4 11"
+    copies = run("compiled-devel", "find", "/usr", "/opt", "-name", "libcublas.so*", "-type", "f")
+    assert copies.endswith("/nvidia/cublas/lib/libcublas.so.12") and "\n" not in copies
+
+
+def test_cupy_as_the_framework(folder):
+    """Its host code is not optimised here, which shortens the build. Its kernels are."""
+    stack = """\
+framework: cupy==13.6.0
+cuda: 12.6
+base: packages
+gpus: [T4]
+source:
+  cupy:
+    sdist: 13.6.0
+    env: {CFLAGS: -O0, CXXFLAGS: -O0}
+"""
+    write_files(folder, {"compiled-cupy.yaml": stack})
+    assert build("compiled-cupy")["probe"]["cpu"]["status"] == "pass"
+    assert run("compiled-cupy", "sh", "-c", "command -v nvcc gcc || echo neither") == "neither"
+
+    download = ["download", "--quiet", "--no-deps", "cupy-cuda12x==13.6.0"]
+    subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+    ours, released = audit("compiled-cupy"), audit(next(folder.glob("*.whl")).name)
+    assert (ours["distribution"], ours["sass"], ours["ptx"]) == ("cupy", ["7.5"], ["7.5"])
+    assert set(ours["sass"]) < set(released["sass"])
+    assert (ours["version"], ours["needs"]) == (released["version"], released["needs"])
+    assert "can't run on" in stackbuild("audit", "compiled-cupy", "--gpu=GTX 1060", expect=1).stdout

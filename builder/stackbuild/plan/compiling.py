@@ -79,7 +79,9 @@ def source_build(
         files = deb_files([deb for deb in debs if deb.name not in DEBIAN_TOOLKIT], lock)
         if toolkit := [deb for deb in debs if deb.name in DEBIAN_TOOLKIT]:
             files |= placed("toolkit", toolkit) | scripts("source/debian-nvcc.sh")
-        files |= conda_files(_of_kind(one.toolchain, "conda"), f"/usr/local/cuda-{cuda}", lock)
+        if from_conda := _of_kind(one.toolchain, "conda"):
+            files |= conda_files(from_conda, f"/usr/local/cuda-{cuda}", lock)
+            files |= scripts("link-wheels.sh")
         files |= scripts("source/toolchain.sh") | {"toolchain.txt": lines(f"{one.gcc} {cuda}")}
         nvcc = nvcc_for(cuda, lock.base.kind)
         summary = f"gcc {one.gcc}, and nvcc {nvcc}" if one.architectures else f"gcc {one.gcc}"

@@ -13,7 +13,7 @@ PYTHON_PREFIX = "/opt/conda"
 _MOST_NAMED = 6
 _ORDER = (  # in which a step runs the scripts that it has
     *("apt", "dpkg", "conda", "cuda", "legacy", "toolchain", "sdists", "compile"),
-    *("unpacked", "pip", "built", "cuda-wheels", "triton", "record"),
+    *("unpacked", "pip", "built", "cuda-wheels", "link-wheels", "triton", "record"),
 )
 
 Files = dict[str, Artifact | StepFile]  # by their paths in the step's folder

@@ -124,7 +124,9 @@ def _pip(packages: Sequence[Artifact]) -> Files:
 def _cuda_in_wheels(lock: Lock) -> Files:
     has_own = lock.layer("cuda") or lock.base.cuda
     has_wheels = any(one.name.startswith("nvidia-") for one in lock.layer("framework", "wheel"))
-    return scripts("cuda-wheels.sh") if has_wheels or not has_own else {}
+    files = scripts("cuda-wheels.sh") if has_wheels or not has_own else {}
+    has_headers = any(one.name.endswith("-dev") for one in lock.layer("cuda", "conda"))
+    return files | scripts("link-wheels.sh") if has_wheels and has_headers else files
 
 
 def _triton(lock: Lock) -> Files:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -232,6 +232,28 @@ def _reasons(
         name: Reason(needed_by=tuple(needed_by[name]), held_by=held_by(packages[name].artifact))
         for name in sorted(installed)
     }
+
+
+def not_in_wheels(packages: Iterable[Artifact], wheels: Iterable[Artifact]) -> list[Artifact]:
+    """Conda's headers depend on its own copy of their library, such as `libcublas`, which the
+    wheel `nvidia-cublas-cu12` has too."""
+    names = {re.sub(r"-cu\d+$", "", wheel.name) for wheel in wheels}
+    return [one for one in packages if f"nvidia-{one.name.removeprefix('lib')}" not in names]
+
+
+def beside_wheels(conda: CondaLayers, wheels: Iterable[Artifact]) -> CondaLayers:
+    """Without the CUDA libraries that came with `devel`'s headers, and are in these wheels."""
+    kept = not_in_wheels(conda.layers["cuda"], wheels)
+    gone = {pin.name for pin in conda.layers["cuda"] if pin not in kept}
+    reasons = {
+        name: Reason(
+            needed_by=tuple(need for need in reason.needed_by if need[0] not in gone),
+            held_by=reason.held_by,
+        )
+        for name, reason in conda.reasons.items()
+        if name not in gone
+    }
+    return replace(conda, layers={**conda.layers, "cuda": tuple(kept)}, reasons=reasons)
 
 
 def solve_toolchain(

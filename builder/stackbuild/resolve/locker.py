@@ -48,12 +48,18 @@ def resolve(
         wanted = conda_layers.needs(
             choice, as_of, has_cuda=bool(base.cuda), has_cudnn=bool(base.cudnn), devel=stack.devel
         )
+        of_conda: tuple[object, ...]
         of_conda = (astuple(wanted), sorted(stack.conda), stack.channels, system.glibc)
+        shares_libraries = bool(wanted.cuda) and choice.cuda_in_wheels
+        if shares_libraries:  # and so the answer depends on the wheels
+            of_conda += (choice.distribution, choice.version)
         earlier = previous.answering("conda", of_conda)
         pythons = Pythons(stack, choice, wanted, channels, system.glibc, pins, fetcher)
         with stand_ins(pinned, choice) as described:
             conda, python = pythons.resolve(previous.rules(as_of, pins), described, earlier)
         python, tools = described.split(python)
+        if shares_libraries:
+            conda = conda_layers.beside_wheels(conda, python.framework)
         needs = apt_layers.needs(stack, choice, python)
         listed = [(one, tools[one.lock.name]) for one in pinned]
         python, stages = sdists.with_sdists(listed, python, previous.lock)
@@ -66,8 +72,8 @@ def resolve(
             fetcher.reporter.notice(notice)
         installer = earlier.layer("tools", "conda") if earlier else [pythons.installer()]
 
-        cuda = conda.layers["cuda"]
-        toolchains = Toolchains(choice, base, channels, system.glibc, cuda, pins, fetcher)
+        cuda, wheels = conda.layers["cuda"], python.framework if choice.cuda_in_wheels else ()
+        toolchains = Toolchains(choice, base, channels, system.glibc, cuda, wheels, pins, fetcher)
         builds = [_build(stack, toolchains, needs, *stage) for stage in stages]
         # An earlier stackbuild's stages began above the stack's own apt packages.
         of_stages = [("on the framework", *chain.request(*stage)) for chain, stage in builds]

@@ -33,6 +33,7 @@ class Toolchains:
     channels: Channels
     glibc: str
     cuda_layer: Sequence[Artifact]
+    cuda_wheels: Sequence[Artifact]  # the framework's wheels, if those bring CUDA
     pins: Sequence[Artifact]
     fetcher: Fetcher
 
@@ -141,6 +142,7 @@ class Toolchains:
                 "without those headers. If it needs them, use `base: nvidia`."
             )
         present = {artifact.name for artifact in self.cuda_layer}
+        packages = conda_layers.not_in_wheels(packages, self.cuda_wheels)
         return [package for package in packages if package.name not in present]
 
     def _from_conda(self, one: Pinned) -> list[Artifact]:
