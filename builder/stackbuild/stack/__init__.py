@@ -8,6 +8,7 @@ It takes a name or a path as typed, and gives a validated `StackFile`. It uses n
     load        a file with all that it extends    selection  the stacks of a batch
     write       from keys to text                  fleet      a lab's machines
     edit        a change that keeps the comments
+    spreadsheet a fleet that is saved as CSV
 
 A *stack* says what an image should hold; its lock says which files that comes to. The *catalogue*
 is the stacks that are shipped with stackbuild, and those in the project's stacks/ folder. A
