@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from stackbuild.check import Compiled, Question, check, choose
 from stackbuild.code.project import Project
+from stackbuild.facts.versions import key
 from stackbuild.infer.discovery import describe_project
 from stackbuild.infer.repository import Checkout
 from stackbuild.infer.requirements import Clue, Line, Listing, SourceEntry
@@ -75,6 +76,8 @@ def use_nvcc(repository: Checkout, project: Project, listing: Listing, question:
         reason = f"no setup.py builds {repository.name_of(loose[0])}"
     else:
         return False
+    if not lack and question.base == "packages" and key(choose(question).cuda) < (12,):
+        lack = "this base keeps nvcc in an image only from CUDA 12 on. Use `base: nvidia`"
     if lack:
         listing.remarks.notes.append(f"The code may need nvcc ({reason}), but {lack}.")
     else:

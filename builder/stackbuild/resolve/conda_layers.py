@@ -140,7 +140,8 @@ def needs(
         if not split:
             raise IncompatibleError(
                 f"`devel` needs nvcc, which conda-forge has from CUDA 12 on, not for {choice.cuda}",
-                fix="Use a `devel` image as the base: `base: nvidia` from CUDA 11 on.",
+                fix="Use a `devel` image as the base: `base: nvidia` from CUDA 11 on. A package "
+                "under `pip` or `source` is compiled without `devel`.",
             )
         cuda += (*_COMPILER, *_HEADERS)
     if not choice.cuda_in_wheels and not has_cuda:
