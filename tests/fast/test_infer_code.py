@@ -174,7 +174,7 @@ def test_what_the_base_cannot_compile_is_left_out_and_said(made):
     assert "source" not in keys and "no nvcc for CUDA 10.2" in stack.left_out[0]
 
 
-@pytest.mark.parametrize(("torch", "devel"), [("1.13.1", None), ("2.5.1", True)])
+@pytest.mark.parametrize(("torch", "devel"), [("1.13.1", None), ("2.5.1", "true")])
 def test_devel_is_set_only_where_the_base_can_keep_nvcc(made, torch, devel):
     files = {"requirements.txt": f"torch=={torch}", "ops/a.cu": ""}
     assert made(files, online=False, base="packages")[1].get("devel") == devel
