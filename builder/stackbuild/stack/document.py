@@ -57,8 +57,9 @@ def parse_document(content: bytes, path: Path) -> Document:
     lines = yaml_lines(content, path)
     text = "\n".join(lines)
     try:
-        _check_depth(text, path)
-        roots = list(yaml.compose_all(text, yaml.BaseLoader))
+        roots = list(yaml.compose_all(text, _ShallowLoader))
+    except RecursionError:
+        raise InputError(f"values are nested more than {MAX_DEPTH} deep", where=str(path)) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, lines, path) from None
     except yaml.reader.ReaderError as error:
@@ -100,16 +101,18 @@ def _mend(line: str) -> str:
     return line if re.search("['\"]", line.partition("#")[0]) else _COMMENT.sub(" #", line, 1)
 
 
-def _check_depth(text: str, path: Path) -> None:
-    """Before composing, which recurses."""
-    if sum(map(text.count, "[{-?:")) <= MAX_DEPTH:  # each level takes one of these
-        return
+class _ShallowLoader(yaml.BaseLoader):
+    """Composing recurses, so it is stopped at MAX_DEPTH."""
+
     depth = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise InputError(f"values are nested more than {MAX_DEPTH} deep", where=str(path))
+
+    def get_event(self) -> Any:
+        event = super().get_event()  # type: ignore[no-untyped-call]
+        self.depth += isinstance(event, yaml.CollectionStartEvent)
+        self.depth -= isinstance(event, yaml.CollectionEndEvent)
+        if self.depth > MAX_DEPTH:
+            raise RecursionError
+        return event
 
 
 def _convert(node: yaml.Node, place: Place, document: Document) -> Any:
