@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import ValidationError
@@ -38,6 +39,7 @@ def planned(stack: Stack, lock: Lock) -> Lock:
     return _with_recipe(stack, lock, FORMAT, named)
 
 
+@lru_cache(32)  # `list` and `report` render every stack, and many may differ only in name
 def migrated(stack: Stack, lock: Lock) -> Lock:
     """A format 1 lock with today's recipe. Its image still carries the lock in format 1, so
     migrating changes neither the image nor its tag. A lock that has a recipe keeps it."""

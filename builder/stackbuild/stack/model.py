@@ -233,6 +233,9 @@ class Stack(Strict):
         default_factory=Run, description="Mounts, ports and variables for `stackbuild run`."
     )
 
+    def __hash__(self) -> int:
+        return hash((self.framework, self.pip))
+
     def question(self) -> Question:
         """What `check` is asked about this stack."""
         versions = (self.framework, self.cuda or self._cuda_of_index(), self.cudnn, self.python)
