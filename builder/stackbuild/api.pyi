@@ -32,6 +32,7 @@ from stackbuild.commands.export import export as export
 from stackbuild.commands.import_ import ImportedImage as ImportedImage
 from stackbuild.commands.import_ import ImportResult as ImportResult
 from stackbuild.commands.import_ import import_archive as import_archive
+from stackbuild.commands.jupyter import jupyter as jupyter
 from stackbuild.commands.list import Listed as Listed
 from stackbuild.commands.list import host_verdicts as host_verdicts
 from stackbuild.commands.list import list_published as list_published

@@ -33,6 +33,7 @@ COMMANDS = {
     "probe": ("probe", "probe"),
     "audit": ("audit", "audit"),
     "run": ("run", "run"),
+    "jupyter": ("jupyter", "jupyter"),
     "base": ("base", "base"),
     "bench": ("bench", "bench"),
     "push": ("push", "push"),

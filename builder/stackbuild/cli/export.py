@@ -15,19 +15,29 @@ def export(
     image: options.Image,
     format: Annotated[
         str | None,
-        Option(help="docker, oci, sif, bundle or sbom. Else the file's name decides."),
+        Option(
+            help="docker, oci, sif, bundle, sbom or devcontainer. Else the file's name decides."
+        ),
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="The file or its folder. .gz and .zst compress.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+    agree: options.Agree = None,
     base: options.Base = None,
     engine: options.Engine = None,
     json: options.Json = False,
 ) -> None:
-    """Write an image archive, a SIF, a bundle of inputs or an SBOM."""
+    """Write an image archive, a SIF, a bundle, an SBOM or a devcontainer.json."""
     result = api.export(
-        image, output, format=format, force=force, base=base, engine=engine, reporter=Console()
+        image,
+        output,
+        format=format,
+        force=force,
+        agree=agree,
+        base=base,
+        engine=engine,
+        reporter=Console(),
     )
     if json:
         print_json(result.as_json())

@@ -1,4 +1,4 @@
-"""`export`: an image as an archive or a SIF, a stack as a bundle, or either as an SBOM."""
+"""`export`: an image as an archive, a SIF or a dev container, a stack as a bundle, or an SBOM."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from stackbuild.archives.bundle import bundled
 from stackbuild.archives.sbom import sbom_of
 from stackbuild.engine.apptainer_program import Program
 from stackbuild.engine.interface import Engine
-from stackbuild.engine.select import engine_for, is_sif, lazy_engine, settings_for
+from stackbuild.engine.select import engine_for, is_sif, lazy_engine, open_engine, settings_for
 from stackbuild.errors import InputError, StaleLockError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.tools import fetch_companions
@@ -28,6 +28,8 @@ from stackbuild.progress import SILENT, Reporter
 from stackbuild.render import labels
 from stackbuild.render.dockerfile import render_stack
 from stackbuild.resolve.locking import lock_to_fetch, write_lock
+from stackbuild.run import devcontainer
+from stackbuild.run.container import asked_for, on_image, set_up
 from stackbuild.stack.catalogue import UnknownStackError
 from stackbuild.stack.load import StackFile, load
 
@@ -36,6 +38,7 @@ SUFFIXES = {
     "oci": ".oci.tar",
     "bundle": ".bundle.tar",
     "sif": ".sif",
+    "devcontainer": devcontainer.FILE,
     "sbom": ".cdx.json",
     "docker": ".tar",
 }
@@ -60,18 +63,20 @@ def export(
     *,
     format: str | None = None,
     force: bool = False,
+    agree: bool | None = None,
     base: str | None = None,
     engine: str | None = None,
     reporter: Reporter = SILENT,
 ) -> ExportResult:
     """Write a file, which appears only when it is whole. `format` is as for `--format`.
-    Without it the name of `output` decides, and without that the file is named after the stack."""
-    subject = str(stack_or_image)
-    if output is None or Path(output).is_dir():
-        format = _format(format, ".tar")
-        path = Path(output or "", _stem(subject) + SUFFIXES[format])
-    else:
-        path, format = Path(output), _format(format, Path(output).name)
+    Without it the name of `output` decides, and without that the file is named after the stack.
+    `agree` is for a dev container, as for `run`."""
+    subject, is_named = str(stack_or_image), output is not None and not Path(output).is_dir()
+    format = _format(format, Path(output or "").name if is_named else ".tar")
+    if format == "devcontainer":
+        path = _write_devcontainer(subject, output, force, agree, base, engine, reporter)
+        return ExportResult(format, path, path.stat().st_size, sha256_of(path))
+    path = Path(output or "", "" if is_named else _stem(subject) + SUFFIXES[format])
     file = Output(
         path, force=force, refusal="exists", fix="Give another name with -o, or pass --force."
     )
@@ -112,7 +117,7 @@ def _format(given: str | None, name: str) -> str:
     if chosen.lower() not in SUFFIXES:
         cause = f"unknown format `{given}`" if given else f"the name {name} tells no format"
         raise InputError(cause, fix=f"Give --format, with one of {', '.join(SUFFIXES)}.")
-    if chosen.lower() in ("sif", "sbom") and name.endswith((".gz", ".tgz", ".zst")):
+    if chosen.lower() in ("sif", "sbom", "devcontainer") and name.endswith((".gz", ".tgz", ".zst")):
         raise InputError(f"only archives are compressed, so it can't be named {name}")
     return chosen.lower()
 
@@ -149,6 +154,31 @@ def _write_sif(found: Found, path: Path, engine: Engine, fetcher: Fetcher) -> No
     program = Program()
     with _saved(found, engine, fetcher) as (layout, image):
         program.convert(layout, image, path, fetcher)
+
+
+def _write_devcontainer(
+    subject: str,
+    output: str | Path | None,
+    force: bool,
+    agree: bool | None,
+    base: str | None,
+    engine: str | None,
+    reporter: Reporter,
+) -> Path:
+    path, here = devcontainer.destination(Path(output or ""))
+    settings = settings_for(subject, base)
+    with (
+        open_engine(engine_for(subject, engine), reporter, settings=settings) as opened,
+        Fetcher(settings, reporter) as fetcher,
+    ):
+        file = devcontainer.output_at(path, fetcher.cache, force)
+        file.check()
+        found = find_image(subject, base, opened, reporter, even_failed=True)
+        asked = asked_for((), network=None if opened.publishes_ports() else "host")
+        asked = on_image(asked, found, None, opened, reporter)
+        container = set_up(asked, found, opened, fetcher, here=here, agree=agree, starts_now=False)
+        devcontainer.write_devcontainer(container, found, file, opened, fetcher)
+    return path
 
 
 def _sbom(

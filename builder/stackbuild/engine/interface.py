@@ -83,6 +83,7 @@ class Container:
     groups: tuple[int, ...] = ()  # further ones; a rootless engine can't pass them on
     workdir: str | None = None
     shm_bytes: int | None = None
+    passed: tuple[str, ...] = ()  # the caller's own variables; `env` has those that are set
 
     def environment(self) -> dict[str, str]:
         # Where NVIDIA's runtime is the default, the image's own `all` would bring every GPU.

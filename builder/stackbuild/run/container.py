@@ -87,6 +87,7 @@ def set_up(
     here: Path,
     prefer_home: bool = False,
     agree: bool | None = None,
+    starts_now: bool = True,
 ) -> Container:
     """With the stack's `run` and `code`, and the caller's account, home and site. `here` is the
     folder that the user works in."""
@@ -94,7 +95,7 @@ def set_up(
     if file:
         agreements = Agreements(fetcher.cache, _owner(found, file), agree, reporter)
         run, code = granted(file, asked, here, agreements, can_mount=not engine.remote)
-        asked = _with_run(asked, run, engine, reporter)
+        asked = _with_run(asked, run, engine, reporter, starts_now)
     container = replace(asked, env={}, shm_bytes=_shared_memory())
     site = site_packages(found) if labels.INPUTS in found.image.labels else None
     if engine.remote:
@@ -142,12 +143,18 @@ def has_own_network(container: Container, engine: Engine) -> bool:
     return engine.publishes_ports() and container.network not in ("host", "none")
 
 
-def _with_run(asked: Container, run: Run, engine: Engine, reporter: Reporter) -> Container:
+def _with_run(
+    asked: Container, run: Run, engine: Engine, reporter: Reporter, starts_now: bool
+) -> Container:
     mounts = (Mount(one.source, one.target, one.read_only) for one in run.mounts)
-    passed = dict(filter(None, map(parse_variable, run.env)))
-    asked = replace(asked, mounts=(*mounts, *asked.mounts), env={**passed, **asked.env})
+    env = {**dict(filter(None, map(parse_variable, run.env))), **asked.env}
+    asked = replace(asked, mounts=(*mounts, *asked.mounts), env=env, passed=run.env)
     if has_own_network(asked, engine):
-        return with_ports(asked, run.ports, reporter)
+        return (
+            with_ports(asked, run.ports, reporter)
+            if starts_now
+            else replace(asked, ports=run.ports)
+        )
     if run.ports and asked.network != "none":
         reporter.notice(
             "The stack's ports are not published, since the container shares this machine's "
@@ -251,7 +258,8 @@ def _with_site(container: Container, image: Image, fetcher: Fetcher) -> Containe
         files = {_CA_BUNDLE: b"\n".join(path.read_bytes() for path in bundles)}
         env |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), _CA_BUNDLE)
     env = _unless_set(env, image) | dict(container.env)
-    return replace(container, env=env, files={**files, **container.files})
+    passed = (*container.passed, *(name for name in _PROXIES if name in env))
+    return replace(container, env=env, files={**files, **container.files}, passed=passed)
 
 
 def _with_jit_cache(container: Container, image: Image, engine: Engine) -> Container:

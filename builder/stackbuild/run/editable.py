@@ -19,7 +19,7 @@ from stackbuild.progress import Reporter
 
 _ELSEWHERE = "/code"
 _INSTALLED = "/opt/stackbuild-project"
-_PYTHON = "/opt/conda/bin/python"
+PYTHON = "/opt/conda/bin/python"
 _COMMAND = """\
 #!{python}
 import functools, importlib, sys
@@ -109,7 +109,7 @@ def _commands(package: Package) -> dict[str, bytes]:
     found = {}
     for name, target in package.commands.items():
         module, _, function = target.partition(":")
-        found[name] = _COMMAND.format(python=_PYTHON, names=function.split("."), module=module)
+        found[name] = _COMMAND.format(python=PYTHON, names=function.split("."), module=module)
     return {name: text.encode() for name, text in found.items()}
 
 
@@ -119,7 +119,7 @@ def _script(path: Path, inside: bytes) -> bytes:
     with suppress(OSError), path.open("rb") as file:
         first = file.readline(200)
     if b"python" in first or path.suffix == ".py":
-        return _SCRIPT.format(python=_PYTHON, path=inside).encode()
+        return _SCRIPT.format(python=PYTHON, path=inside).encode()
     program = first[2:].split() if first.startswith(b"#!") else [b"sh"]
     return os.fsencode(f'#!/bin/sh\nexec {shlex.join(map(os.fsdecode, (*program, inside)))} "$@"\n')
 
