@@ -195,7 +195,7 @@ def configure(root: Path, prefix: Path, runtime: Path) -> Path:
             "engine": {
                 "cgroup_manager": "cgroupfs",
                 "conmon_path": [f"{prefix}/bin/conmon"],
-                "events_logger": "none",
+                "events_logger": "file",  # a dev container's start is awaited through them
                 "helper_binaries_dir": [
                     f"{prefix}/{folder}" for folder in ("bin", "lib/podman", "libexec/podman")
                 ],
