@@ -89,6 +89,39 @@ int main() {
     assert copies.endswith("/nvidia/cublas/lib/libcublas.so.12") and "\n" not in copies
 
 
+def test_a_step_with_the_network_trusts_the_sites_ca(folder, engine):
+    """The step serves itself a page, under a certificate that only `ca` vouches for."""
+    setup = """\
+import http.server, ssl, threading, urllib.request
+from setuptools import setup
+
+server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
+server.socket = ssl.wrap_socket(server.socket, certfile="lab.pem", server_side=True)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+direct.open("https://localhost:%d/setup.py" % server.server_port)
+assert "PRIVATE" not in open("/run/secrets/ca").read()
+setup(name="online", version="1", py_modules=["online"])
+"""
+    stack = "extends: tf1.13-cu10.0\nsource: {online: {path: online, network: true}}"
+    files = {"online/setup.py": setup, "online/online.py": "", "compiled-online.yaml": stack}
+    write_files(folder, files)
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout - -out -"
+    pem = subprocess.check_output(["openssl", *request.split()], text=True)
+    write_files(folder, {"online/lab.pem": pem, "stackbuild.toml": ""})
+    failure = stackbuild("build", "--gpus=none", "--no-probe", "compiled-online", expect=1)
+    assert "CERTIFICATE_VERIFY_FAILED" in failure.stderr
+    dockerfile = stackbuild("render", "compiled-online").stdout
+
+    write_files(folder, {"stackbuild.toml": 'ca = "online/lab.pem"'})
+    image = build("compiled-online", "--no-probe")
+    assert stackbuild("render", "compiled-online").stdout == dockerfile
+    line = pem.splitlines()[-3]
+    search = f"grep -rlF -e '{line}' /etc /opt/stackbuild /tmp /usr/local/share || echo nowhere"
+    assert run("compiled-online", "sh", "-c", search) == "nowhere"
+    assert line not in native(engine, "inspect", image["id"])
+
+
 def test_cupy_as_the_framework(folder):
     """Its host code is not optimised here, which shortens the build. Its kernels are."""
     stack = """\

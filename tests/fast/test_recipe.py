@@ -194,6 +194,7 @@ def test_only_the_stack_gives_a_step_the_network(edited, write):
     allowing = (FROZEN / "source.yaml").read_text().replace("ext}", "ext, network: true}")
     rendered = render_stack(load(write("other.yaml", allowing)), read_lock(FROZEN / "source.lock"))
     assert re.findall(r"RUN --mount=type=bind,source=(\w+)", rendered.dockerfile) == ["compile"]
+    assert (text.count("type=secret"), rendered.dockerfile.count("type=secret,id=ca")) == (0, 1)
 
 
 def test_the_stack_gives_the_name_and_the_checks(edited):

@@ -411,6 +411,8 @@ def buildx_command(job: BuildJob, containerd_store: bool) -> list[str]:
             words.append("--output=type=image,compression-level=1")
     words += ["--progress=plain", "--provenance=false", f"--platform={PLATFORM}"]
     words += [f"--network={'default' if job.network else 'none'}"]
+    if job.ca:
+        words.append(f"--secret=id=ca,src={job.ca}")
     if job.no_cache:
         words.append("--no-cache")
     words += [f"--build-arg={key}={value}" for key, value in args.items()]

@@ -106,6 +106,7 @@ class BuildJob:
     labels: Mapping[str, str] = field(default_factory=dict)
     no_cache: bool = False
     network: bool = False  # for the steps that do not turn it off themselves
+    ca: Path | None = None  # certificates, for the steps that mount the secret `ca`
     epoch: int = EPOCH  # the date of the image and its layers
     stage: str | None = None  # build only this far
     cancel: threading.Event | None = None  # ends the build when it is set

@@ -397,6 +397,8 @@ def build_arguments(job: BuildJob, version: str) -> list[str]:
         words += [f"--timestamp={job.epoch}"]
     words += [f"--build-arg={key}={value}" for key, value in job.args.items()]
     words += [f"--label={key}={value}" for key, value in job.labels.items()]
+    if job.ca:
+        words.append(f"--secret=id=ca,src={job.ca}")
     if job.no_cache:
         words.append("--no-cache")
     if job.stage:

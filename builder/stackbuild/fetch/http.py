@@ -4,6 +4,7 @@ import json
 import math
 import netrc
 import os
+import re
 import ssl
 import threading
 import time
@@ -38,6 +39,7 @@ PAUSES = (0.5, 1.0, 2.0, 4.0)
 TIMEOUT = httpx.Timeout(120, connect=15)
 _LONGEST_WAIT = 60  # seconds, for all that a server asks for with Retry-After
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 class NotFoundError(NetworkError):
@@ -174,6 +176,12 @@ class Http:
         paths = [Path(os.path.expanduser(name)) for name in named if isinstance(name, str | Path)]
         # A stale variable of another tool is no reason to stop; a wrong `ca` of our own is.
         return [p for p in dict.fromkeys(paths) if p.is_file() or p == self._settings.ca]
+
+    def ca_bundle(self) -> bytes:
+        """The certificates of those files, each once, and without a key that lies beside one."""
+        self._tls()  # which says what is wrong with a file
+        found = (one for path in self.ca_files() for one in _CERTIFICATE.findall(path.read_bytes()))
+        return b"".join(one + b"\n" for one in dict.fromkeys(found))
 
     def trust(self, files: Iterable[Path]) -> None:
         """Further CAs, from now on."""

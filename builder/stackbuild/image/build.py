@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -106,7 +107,9 @@ def building(
     with (
         FileLock(f"{context.parent}.lock"),
         Shortcut(rendered, lock.base, engine, fetcher) as shortcut,
+        _site_ca(rendered, fetcher) as ca,
     ):
+        job = replace(job, ca=ca)
         fetcher.reporter.step("Fetching its files")
         start_context(context, fetcher)
         runner = BuildRunner(rendered, engine, fetcher.cache.new_log(name), fetcher.reporter)
@@ -138,6 +141,18 @@ def _proxies(fetcher: Fetcher) -> dict[str, str]:
     if own := fetcher.settings.proxy:
         proxies |= {"http": own, "https": own}
     return {f"{kind}_proxy": proxies[kind] for kind in ("http", "https", "no") if kind in proxies}
+
+
+@contextmanager
+def _site_ca(rendered: Rendered, fetcher: Fetcher) -> Iterator[Path | None]:
+    """A file for the engine to mount as a secret, so that no layer or hash depends on the site."""
+    if not (rendered.network and (bundle := fetcher.http.ca_bundle())):
+        yield None
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "ca.pem")
+        path.write_bytes(bundle)
+        yield path
 
 
 def _as_label(audit: Audit) -> dict[str, str]:

@@ -43,6 +43,13 @@ cd "./$SB_SUBDIRECTORY" || exit
 export MAX_JOBS CC CXX CMAKE_BUILD_PARALLEL_LEVEL MAKEFLAGS SETUPTOOLS_SCM_PRETEND_VERSION
 export PYTHONPATH="/tmp/tools${PYTHONPATH:+:$PYTHONPATH}"
 [ -z "$SB_NETWORK" ] || unset PIP_NO_INDEX
+if [ -s /run/secrets/ca ]; then
+    # The site's CAs. Each variable replaces a program's authorities, so the public ones go in too.
+    cat /run/secrets/ca /etc/ssl/certs/ca-certificates.crt /opt/conda/ssl/cacert.pem \
+        >/tmp/ca.pem 2>/dev/null || true
+    export SSL_CERT_FILE=/tmp/ca.pem REQUESTS_CA_BUNDLE=/tmp/ca.pem CURL_CA_BUNDLE=/tmp/ca.pem
+    export GIT_SSL_CAINFO=/tmp/ca.pem PIP_CERT=/tmp/ca.pem
+fi
 
 # shellcheck disable=SC2086 # each flag is a word
 [ -z "$SB_CPU_FLAGS" ] || $CC $SB_CPU_FLAGS -E -xc /dev/null >/dev/null 2>/tmp/flags.log ||

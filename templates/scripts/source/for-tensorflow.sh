@@ -48,6 +48,15 @@ out=$1
 set -- --batch
 # The Java inside an old Bazel knows none of today's certificate authorities.
 store=/etc/ssl/certs/java/cacerts
+if [ -e $store ] && [ -s /run/secrets/ca ]; then # nor the site's own, whatever SSL_CERT_FILE says
+    cp $store /tmp/cacerts
+    store=/tmp/cacerts
+    csplit --quiet --elide-empty-files --prefix=/tmp/site-ca- /run/secrets/ca '/BEGIN CERT/' '{*}'
+    for file in /tmp/site-ca-*; do
+        keytool -importcert -noprompt -keystore $store -storepass changeit -alias "$file" \
+            -file "$file" >/dev/null 2>&1 || echo "Java does not take one of the site's CAs"
+    done
+fi
 [ ! -e $store ] || set -- "$@" "--host_jvm_args=-Djavax.net.ssl.trustStore=$store"
 # Bazel's sandbox needs privileges that a build step lacks.
 bazel "$@" build -c opt --config=opt --config=cuda --jobs="$MAX_JOBS" --verbose_failures \
