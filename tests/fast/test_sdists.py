@@ -1,5 +1,8 @@
 """An sdist under `pip` that compiles CUDA or C++: how it is read, locked and planned."""
 
+import os
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from source_fixtures import SHY_EXTENSION, setup_py, write_files
 from stackbuild import api
 from stackbuild.distributions.native import read_native
 from stackbuild.errors import IncompatibleError
+from stackbuild.host import shipped
 from stackbuild.lock.model import read_lock
 from stackbuild.resolve import conda_layers
 
@@ -199,6 +203,10 @@ def test_a_release_without_its_kernels_source_gives_way_to_a_later_one(world):
     assert lock("pip: [ops]")[0]["ops"].version == "1.1"
     with pytest.raises(IncompatibleError, match=r"its author left out csrc/ops\.cu"):
         lock("pip: [ops==1.0]")
+    world.index.sdist("never", "1.0", {"setup.py": HEAD + BUILD})
+    with pytest.raises(IncompatibleError) as refused:
+        lock("pip: [never]")
+    assert "`source: {never: {git: URL, ref: TAG}}`" in refused.value.fix
     with pytest.raises(IncompatibleError, match=r"lacks csrc/ops\.cu"):
         lock("source: {ops: {sdist: '1.0'}}")
 
@@ -233,6 +241,43 @@ def test_cuda_code_that_may_go_unused_is_neither_demanded_nor_passed_over(world)
     sources, notices = lock("pip: [ops]")
     assert sources["ops"].architectures and not sources["ops"].kernels
     assert "ops holds CUDA code that its build may leave out" in notices
+
+
+def test_a_build_tool_that_imports_itself_does_not_need_itself(world):
+    world.index.sdist("cython", "1.0", {"setup.py": "import Cython\nsetup()", "a.cpp": ""})
+    assert {tool.name for tool in lock("pip: [cython]")[0]["cython"].tools} == {
+        "setuptools",
+        "wheel",
+    }
+
+
+@pytest.mark.parametrize("second", ["int b;", "not C"])
+def test_files_compile_side_by_side_without_ninja(tmp_path, second):
+    """The stand-in for the compiler goes on only once both files have been started."""
+    compiler = """\
+        touch started.$$
+        while [ "$(ls started.* | wc -l)" -lt 2 ]; do sleep 0.02; done
+        ! grep -q "not C" "$2" && touch "$4"
+    """
+    script = """
+        import in_parallel, setuptools
+        from distutils.ccompiler import new_compiler
+        compiler = new_compiler()
+        compiler.set_executables(compiler_so="sh cc")
+        print(*compiler.compile(["a.c", "b.c"], output_dir="out"))
+    """
+    pytest.importorskip("setuptools")
+    write_files(tmp_path, {"cc": textwrap.dedent(compiler), "a.c": "int a;", "b.c": second})
+    env = os.environ | {"PYTHONPATH": str(shipped.TEMPLATES / "scripts/source"), "MAX_JOBS": "2"}
+    command = [sys.executable, "-B", "-c", textwrap.dedent(script)]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=30
+    )
+    if second == "not C":
+        assert done.returncode and "b.c did not compile" in done.stderr
+    else:
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.splitlines()[-1] == "out/a.o out/b.o" and (tmp_path / "out/b.o").exists()
 
 
 def test_pypis_apex_takes_a_pin(world):

@@ -100,7 +100,7 @@ def source_build(
     files = scripts("source/compile.sh", "source/checks.sh", "source/repack.py")
     files |= scripts("source/nvcc.sh") if one.recipe == "pip" else {}
     if one.architectures and not one.is_framework and (one.kernels or not one.from_pip):
-        files |= scripts("source/as-if-gpu.py")
+        files |= scripts("source/as_if_gpu.py", "source/in_parallel.py")
     files["recipe.sh"] = StepFile(script=f"source/for-{one.recipe}.sh")
     files |= sdist_files(python_tools, (), lock) | placed("wheels", _of_kind(one.tools, "wheel"))
     files["tools.txt"] = lines(*(f"{tool.name}=={tool.version}" for tool in python_tools))

@@ -14,7 +14,11 @@ if [ -n "$SB_ARCHITECTURES" ]; then
     : "${CUDAARCHS:=$(echo "$SB_ARCHITECTURES" | tr -d . | tr ' ' ';')}"
     export CUDA_HOME CUDA_PATH CUDA_ROOT FORCE_CUDA TORCH_CUDA_ARCH_LIST CUDAARCHS
     export LIBRARY_PATH="${LIBRARY_PATH:+$LIBRARY_PATH:}$CUDA_HOME/lib64:$CUDA_HOME/lib64/stubs"
-    [ ! -e "${0%/*}/as-if-gpu.py" ] || install -D "${0%/*}/as-if-gpu.py" /tmp/tools/sitecustomize.py
+    for hook in as_if_gpu in_parallel; do
+        [ -e "${0%/*}/$hook.py" ] || continue
+        install -D "${0%/*}/$hook.py" "/tmp/tools/$hook.py"
+        echo "import $hook" >>/tmp/tools/sitecustomize.py
+    done
     if [ -z "$own" ]; then # else the stack's `env` has chosen the architectures
         mv "$CUDA_HOME/bin/nvcc" "$CUDA_HOME/bin/real-nvcc"
         install -m 755 "${0%/*}/nvcc.sh" "$CUDA_HOME/bin/nvcc"

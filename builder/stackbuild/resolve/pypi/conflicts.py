@@ -9,7 +9,7 @@ from stackbuild.errors import IncompatibleError
 from stackbuild.lock.packages import BY_FRAMEWORK, BY_STACK
 from stackbuild.resolve.pypi.releases import newest
 from stackbuild.resolve.pypi.request import BY_CAP, Need
-from stackbuild.resolve.pypi.search import Search, Unfit
+from stackbuild.resolve.pypi.search import INCOMPLETE, Search, Unfit
 
 _MOST_ALIKE = 3
 
@@ -146,6 +146,11 @@ class Proof:
             options.append("set another `python`")
         if self._search.rules.provided.keys() & self.obstacles.keys():
             options.append("change the `conda` list")
+        options += (
+            f"take {name} from its repository, with `source: {{{name}: {{git: URL, ref: TAG}}}}`"
+            for name, why in self.obstacles.items()
+            if INCOMPLETE in why
+        )
         advice = ", or ".join(options) or "use another release of the package that is being built"
         return f"{advice[0].upper()}{advice[1:]}."
 

@@ -258,8 +258,8 @@ class PythonResolver:
         imported = (
             _UNDECLARED_TOOLS.get(module) or module
             for module in (native.imports if native.is_extension else declared.build_imports)
-            if module in _UNDECLARED_TOOLS
-            or canonicalize_name(module) in runtime.keys() - {sdist.name}
+            if canonicalize_name(module) != sdist.name
+            and (module in _UNDECLARED_TOOLS or canonicalize_name(module) in runtime)
         )
         wanted = (*declared.build_requires, *native.build_requires, *imported)
         roots = [

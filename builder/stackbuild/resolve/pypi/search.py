@@ -38,7 +38,7 @@ from stackbuild.resolve.pypi.request import BY_CAP, LinkError, Need, Rules
 from stackbuild.resolve.pypi.sdist import DamagedSdistError
 
 _MOST_AHEAD = 16
-_INCOMPLETE = "has only an sdist, from which its author left out"
+INCOMPLETE = "has only an sdist, from which its author left out"
 _SMALL_SDIST = 2 << 20  # reading an sdist takes all of it, which is too much for a guess
 
 
@@ -199,7 +199,7 @@ class Search:
         self._read_ahead(name, release, left)
         if why := self.flaw(name, release, extra):
             self.solver.forbid({key: 1 << release}, Unfit(name, project.releases[release], why))
-            if why.startswith(_INCOMPLETE):
+            if why.startswith(INCOMPLETE):
                 self._forward.setdefault(name, release)
             return
         needs = self.needs(name, release, extra)
@@ -299,7 +299,7 @@ class Search:
                 return f"needs what can't be locked: {error.message}"
             return "has only an sdist, which can't be read"
         if declared.native and declared.native.lacking:
-            return f"{_INCOMPLETE} {declared.native.lacking}"
+            return f"{INCOMPLETE} {declared.native.lacking}"
         # Some indexes don't list the Python that a file needs; the file itself does.
         wanted = declared.requires_python
         return None if self.python.meets(wanted) else f"needs Python {wanted}"

@@ -1,7 +1,7 @@
 """Tells a package's own build scripts that there is a GPU of the stack's newest architecture.
 
 An extension asks PyTorch that to decide whether to compile its kernels, and a build has no GPU.
-PyTorch itself still gets the true answers. It is installed as sitecustomize. Python 2.7 and up.
+PyTorch itself still gets the true answers. Python 2.7 and up.
 """
 
 import os
