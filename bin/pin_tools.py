@@ -23,6 +23,7 @@ def main() -> None:
         solved = {
             "driver-stub": [channels.solve([f"{STUB} 12.*"], glibc="2.17")[STUB]],
             "init": [channels.solve(["tini"], glibc="2.17")["tini"]],
+            "cosign": [channels.solve(["cosign 3.*"], glibc="2.17")["cosign"]],
             "podman": list(channels.solve([PODMAN], glibc="2.28").values()),
             "jupyterlab": list(channels.solve(JUPYTERLAB, glibc="2.17").values()),
         }

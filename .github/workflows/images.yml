@@ -27,3 +27,6 @@ jobs:
     with:
       push: true
       gpu-runner: ${{ vars.STACKBUILD_GPU_RUNNER }}
+    secrets:
+      signing-key: ${{ secrets.COSIGN_PRIVATE_KEY }}
+      signing-password: ${{ secrets.COSIGN_PASSWORD }}

@@ -45,6 +45,10 @@ on:
         description: For a registry other than GHCR.
       registry-password:
         description: For a registry other than GHCR.
+      signing-key:
+        description: The text of a cosign.key. With it, what is pushed is signed.
+      signing-password:
+        description: That key's password.
 
 # `build` and `gpu` name no permissions, and so have just those that the caller grants: a workflow
 # that asked for `packages: write` here would need it from pull requests too.
@@ -185,7 +189,10 @@ jobs:
         env:
           PUSH: ${{ inputs.push && !github.event.pull_request && !(needs.plan.outputs.require == 'probed-gpu' && inputs.gpu-runner) || '' }}
           REBUILD: ${{ inputs.rebuild || '' }}
+          SIGNING_KEY: ${{ inputs.push && !github.event.pull_request && secrets.signing-key || '' }}
+          COSIGN_PASSWORD: ${{ inputs.push && !github.event.pull_request && secrets.signing-password || '' }}
         run: |
+          if [ -n "$SIGNING_KEY" ]; then export STACKBUILD_SIGNING_KEY=env://SIGNING_KEY; fi
           # Only an empty store shows that a file has vanished from its source.
           if [ -n "$REBUILD" ]; then export STACKBUILD_HOME="$RUNNER_TEMP/stackbuild"; fi
           set -- ${BASE:+--base "$BASE"} -- "$STACK"
@@ -304,7 +311,10 @@ jobs:
         env:
           PUSH: ${{ inputs.push && !github.event.pull_request || '' }}
           REQUIRE: ${{ needs.plan.outputs.require }}
+          SIGNING_KEY: ${{ inputs.push && !github.event.pull_request && secrets.signing-key || '' }}
+          COSIGN_PASSWORD: ${{ inputs.push && !github.event.pull_request && secrets.signing-password || '' }}
         run: |
+          if [ -n "$SIGNING_KEY" ]; then export STACKBUILD_SIGNING_KEY=env://SIGNING_KEY; fi
           set -- ${BASE:+--base "$BASE"} -- "$STACK"
           if [ "$(stackbuild list --json --variants "$@" | jq '.[0].fits_host')" = false ]; then
             echo "Skipped: none of this runner's GPUs can run this stack." | tee -a "$GITHUB_STEP_SUMMARY"

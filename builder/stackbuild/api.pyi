@@ -35,6 +35,7 @@ from stackbuild.commands.import_ import import_archive as import_archive
 from stackbuild.commands.jupyter import jupyter as jupyter
 from stackbuild.commands.list import Listed as Listed
 from stackbuild.commands.list import host_verdicts as host_verdicts
+from stackbuild.commands.list import list_history as list_history
 from stackbuild.commands.list import list_published as list_published
 from stackbuild.commands.list import list_stacks as list_stacks
 from stackbuild.commands.lock import lock as lock
@@ -60,6 +61,8 @@ from stackbuild.commands.why import Need as Need
 from stackbuild.commands.why import WhyPackage as WhyPackage
 from stackbuild.commands.why import WhyResult as WhyResult
 from stackbuild.commands.why import why as why
+from stackbuild.commands.withdraw import WithdrawResult as WithdrawResult
+from stackbuild.commands.withdraw import withdraw as withdraw
 from stackbuild.credentials import redact as redact
 from stackbuild.errors import BuildError as BuildError
 from stackbuild.errors import HostError as HostError
@@ -92,7 +95,11 @@ from stackbuild.probe.result import Soak as Soak
 from stackbuild.probe.result import Stage as Stage
 from stackbuild.probe.result import Versions as Versions
 from stackbuild.progress import Reporter as Reporter
+from stackbuild.publish.history import Event as Event
+from stackbuild.publish.history import UntrustedError as UntrustedError
+from stackbuild.publish.history import WithdrawnError as WithdrawnError
 from stackbuild.publish.published import Published as Published
+from stackbuild.publish.registry import Revision as Revision
 from stackbuild.publish.upload import PushResult as PushResult
 from stackbuild.resolve.locking import LockResult as LockResult
 from stackbuild.stack.catalogue import stack_names as stack_names

@@ -14,7 +14,7 @@ from stackbuild.host.text import UNREADABLE, decode
 
 FILE_NAME = project.SETTINGS_FILE
 _NAMED_MIRRORS = ("pypi", "conda", "debian", "debian-security", "ubuntu")
-_KEYS = ("ca", "proxy", "registry", "require")
+_KEYS = ("ca", "proxy", "registry", "require", "signing-key", "public-key", "transparency-log")
 _SHARE = ("public", "all", "none")
 REQUIRABLE = ("probed-cpu", "probed-gpu")
 
@@ -28,6 +28,9 @@ class Settings:
     proxy: str | None = None
     registry: str | None = None  # HOST[/PREFIX], where the lab's images are published
     require: str = REQUIRABLE[0]  # the level that an image needs to be pushed
+    signing_key: str | None = None  # a path, or a URI that cosign knows
+    public_key: str | None = None  # the path of a file with one or more
+    transparency_log: str | None = None  # the URL of a Rekor
     # Only variables set these two: a project's file may be a stranger's.
     shared_store: Path | None = None
     share: str = _SHARE[0]  # which downloads the user puts there
@@ -53,6 +56,8 @@ def load_settings(start: Path = Path()) -> Settings:
         values, its_mirrors = _read(path)
         mirrors |= its_mirrors
         texts |= values
+        for key in values.keys() & {"signing-key", "public-key"}:
+            texts[key] = _key_at(path.parent, values[key])
         if "ca" in values:
             ca = path.parent / os.path.expanduser(values["ca"])
     if registry := os.environ.get("STACKBUILD_REGISTRY_MIRROR"):
@@ -69,9 +74,27 @@ def load_settings(start: Path = Path()) -> Settings:
         texts.get("proxy"),
         os.environ.get("STACKBUILD_REGISTRY", "").strip() or texts.get("registry"),
         os.environ.get("STACKBUILD_REQUIRE", "").strip() or texts.get("require", REQUIRABLE[0]),
+        _key("STACKBUILD_SIGNING_KEY", texts.get("signing-key")),
+        _key("STACKBUILD_PUBLIC_KEY", texts.get("public-key")),
+        texts.get("transparency-log"),
         shared_store=Path(os.path.expanduser(shared_store)).absolute() if shared_store else None,
         share=share,
     )
+
+
+def _key(variable: str, in_file: str | None) -> str | None:
+    """An empty variable is what CI makes of a missing secret, so it must not turn a key off."""
+    text = os.environ.get(variable, "").strip()
+    if "-----BEGIN" in text:  # which an error about a missing file would print
+        raise InputError("this must name a key's file, and not hold the key", where=variable)
+    chosen = _key_at(Path(), text) if text else in_file
+    return None if chosen == "none" else chosen
+
+
+def _key_at(folder: Path, text: str) -> str:
+    if text == "none" or "://" in text or text.startswith("pkcs11:"):
+        return text
+    return str((folder / os.path.expanduser(text)).absolute())
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, str]]:
@@ -91,6 +114,8 @@ def _read(path: Path) -> tuple[dict[str, str], dict[str, str]]:
         if not isinstance(value, str) or not value:
             fix = 'Quote values, and keys that hold a dot: "docker.io" = "registry.example.org"'
             raise InputError(f"`{key}` must be text, and not empty", where=where, fix=fix)
+        if "-----BEGIN" in value:
+            raise InputError(f"`{key}` must name a key's file, and not hold the key", where=where)
         if UNREADABLE in key + value:
             raise InputError(f"`{key}` is not UTF-8", where=where, fix="Save the file as UTF-8.")
     for key in mirrors:

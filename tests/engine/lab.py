@@ -1,9 +1,11 @@
 """Machines of a lab, each with an engine and a cache of its own, and tiny images to hand round."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,14 +19,16 @@ from labelled import labels_of
 from stackbuild.audit import LABEL, Audit
 from stackbuild.commands.list import list_published
 from stackbuild.engine.embedded import embedded_obstacle
-from stackbuild.engine.interface import BuildJob
 from stackbuild.engine.select import open_engine
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host import shipped
-from stackbuild.image.find import current_inputs
+from stackbuild.image.find import LOCK_IN_IMAGE, current_inputs
 from stackbuild.image.records import Record, Records
 from stackbuild.lock.model import Target, read_lock
+from stackbuild.oci import tar
+from stackbuild.oci.layout import Packed, docker_entries
 from stackbuild.progress import SILENT
+from stackbuild.publish import cosign
 from stackbuild.publish.location import Registry
 from stackbuild.publish.registry import LabRegistry
 from stackbuild.render import labels
@@ -32,6 +36,7 @@ from stackbuild.settings import load_settings
 from stackbuild.stack.load import load
 
 MAIN = "tf1.13-cu10.0"
+KEY_PASSWORD = {"COSIGN_PASSWORD": "for the key"}
 # The framework, its version, CUDA, SASS and PTX.
 OLD_TF = ("tensorflow", "1.13.1", "10.0", ("3.5", "6.0", "6.1", "7.0"), ("7.0",))
 OLD_TORCH = ("pytorch", "1.4.0", "10.1", ("3.7", "6.0", "7.0", "7.5"), ())
@@ -76,7 +81,9 @@ class Machine:
         with self.inside():
             return current_inputs(load(name))
 
-    def make(self, name, layers=("a",), kind=OLD_TF, level="probed-cpu", inputs=None):
+    def make(
+        self, name, layers=("a",), kind=OLD_TF, level="probed-cpu", inputs=None, with_lock=False
+    ):
         """A few bytes with the labels, tags and record that `build` would leave. It can't be run,
         so the record is the test's own; the long tests earn theirs."""
         inputs = inputs or self.check_out(name)
@@ -87,16 +94,12 @@ class Machine:
         audit = Audit(framework, version, sass, ptx, distribution=framework, cuda=cuda)
         said = labels_of(name, target, "packages")
         said |= {labels.INPUTS: inputs, LABEL: audit.as_label()}
-        with self.engine() as engine, tempfile.TemporaryDirectory() as context:
-            for layer in layers:
-                Path(context, layer).write_bytes(hashlib.shake_128(layer.encode()).digest(4096))
-            lines = ["FROM scratch", *(f"COPY {layer} /" for layer in layers), 'CMD ["none"]']
-            Path(context, "Dockerfile").write_text("\n".join(lines))
-            log = []
-            image = engine.build(BuildJob(Path(context), labels=said), log.append)
-            assert image, "\n".join(log)
-            for tag in (inputs, "latest"):
-                engine.tag(image, f"stackbuild/{name}:{tag}")
+        with self.engine() as engine, tempfile.TemporaryDirectory() as folder:
+            engine.load(
+                _archive(Path(folder), f"stackbuild/{name}:{inputs}", layers, said, with_lock)
+            )
+            image = engine.image(f"stackbuild/{name}:{inputs}")
+            engine.tag(image, f"stackbuild/{name}:latest")
             record = Record(image.handle, engine.config_digest(image))
             Records(load_settings().home).put(inputs, record)
         if level != "built":
@@ -109,6 +112,29 @@ class Machine:
             inputs = image.labels[labels.INPUTS]
             record = records.get(inputs, image.handle)
             records.put(inputs, replace(record, probes={"a test": {"level": level}}))
+
+
+def _archive(folder, name, layers, said, with_lock):
+    """A Docker archive, so that no build is needed."""
+    paths = []
+    for layer in layers:
+        files = {layer: hashlib.shake_128(layer.encode()).digest(4096)}
+        if with_lock and not paths:
+            files[LOCK_IN_IMAGE.lstrip("/")] = (shipped.STACKS / f"{MAIN}.lock").read_bytes()
+        tar.write(files.items(), content := io.BytesIO())
+        paths.append(folder / hashlib.sha256(content.getvalue()).hexdigest())
+        paths[-1].write_bytes(content.getvalue())
+    config = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Labels": said, "Cmd": ["none"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{path.name}" for path in paths]},
+        "history": [{"created_by": layer} for layer in layers],
+    }
+    image = Packed((f"docker.io/{name}",), json.dumps(config).encode(), tuple(paths))
+    with (folder / "image.tar").open("wb") as file:
+        tar.write(docker_entries([image]), file)
+    return folder / "image.tar"
 
 
 @contextmanager
@@ -125,7 +151,7 @@ def machine(env=None):
     own = {"STACKBUILD_HOME": home, "STACKBUILD_ENGINE": "embedded", "CUDA_VISIBLE_DEVICES": ""}
     own |= {"DOCKER_CONFIG": folder / "docker", "XDG_CONFIG_HOME": folder / "config"}
     made = Machine(folder, {}).but(**own | {"STACKBUILD_REGISTRY": "", "STACKBUILD_REQUIRE": ""})
-    made = made.but(**env or {})
+    made = made.but(STACKBUILD_SIGNING_KEY="", STACKBUILD_PUBLIC_KEY="").but(**env or {})
     try:
         yield made
     finally:
@@ -157,3 +183,16 @@ def latest(machine):
 def lab_registry(of):
     with Fetcher(load_settings(), SILENT) as fetcher:
         yield LabRegistry(fetcher, Registry.parse(of.env["STACKBUILD_REGISTRY"]))
+
+
+def cosign_program():
+    with Fetcher(load_settings(), SILENT) as fetcher:
+        return cosign._find(fetcher)
+
+
+def make_keys(folder, *names):
+    """NAME.key and NAME.pub for each."""
+    for name in names:
+        command = [cosign_program(), "generate-key-pair", f"--output-key-prefix={folder / name}"]
+        subprocess.run(command, env=os.environ | KEY_PASSWORD, check=True, capture_output=True)
+    return folder

@@ -50,6 +50,11 @@ class Served:
         links = root.glob("_manifests/tags/*/current/link")
         return {link.parents[1].name: link.read_text() for link in links}
 
+    def image_tags(self, repository):
+        """Without those of its history and its signatures."""
+        held = self.tags(repository)
+        return {tag: held[tag] for tag in held if not re.search("-[0-9a-f]{64}$", tag)}
+
     def layers(self, digest):
         return [layer["digest"] for layer in json.loads(self.blob(digest).read_bytes())["layers"]]
 

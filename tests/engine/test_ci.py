@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from engine.docker_daemon import daemon
-from engine.lab import machine
+from engine.lab import KEY_PASSWORD, machine, make_keys
 from engine.registries import PASSWORD, USER, like_ghcr
 from engine.small_stack import small_stack
 from repository import commit
@@ -51,7 +51,7 @@ class Lab:
         entries = json.loads(plan.outputs["matrix"])["include"]
         self.builds = {entry["stack"]: self.run("build", entry["stack"]) for entry in entries}
 
-    def run(self, job, stack=None, workflow="images.yml", env=None, attempt="1", **event):
+    def run(self, job, stack=None, workflow="images.yml", env=None, attempt="1", key="", **event):
         ref = "refs/pull/1/merge" if "pull_request" in event else "refs/heads/main"
         event["repository"] = {"default_branch": "main"}
         github = {"repository": "My-Lab/Stacks", "ref": ref, "event": event, "run_attempt": attempt}
@@ -61,13 +61,16 @@ class Lab:
         context = {"github": github, "inputs": inputs, "matrix": {"stack": stack, "id": stack}}
         context["needs"] = {"plan": {"outputs": self.planned}}
         context["secrets"] = {"registry-user": USER, "registry-password": PASSWORD}
+        if key:
+            context["secrets"]["signing-key"] = key
+            context["secrets"]["signing-password"] = KEY_PASSWORD["COSIGN_PASSWORD"]
         done = self.runner.run(job, context, self.docker | (env or {}))
         assert PASSWORD not in done.log + done.summary
         print(done.summary)
         return done
 
     def tags(self, stack):
-        return self.registry.tags(f"my-lab/stacks/{stack}")
+        return self.registry.image_tags(f"my-lab/stacks/{stack}")
 
     def forget_images(self):
         command = ["docker", "image", "prune", "--all", "--force"]
@@ -109,6 +112,20 @@ def test_a_revert_moves_latest_back_and_a_rerun_does_not(lab):
     assert first[0] and second[0] and first != second
     assert publish(1, attempt="2") == (False, second[1])
     assert publish(1) == first
+
+
+def test_given_a_key_it_signs_what_another_machine_then_verifies(lab, tmp_path):
+    keys = make_keys(tmp_path, "lab")
+    small_stack(lab.folder, "signed")
+    commit(lab.folder)
+    job = lab.run("build", "signed", key=(keys / "lab.key").read_text())
+    assert job.passed, job.log
+    assert "PRIVATE KEY" not in job.log + job.summary
+    with machine() as desk:
+        desk = desk.but(STACKBUILD_PUBLIC_KEY=keys / "lab.pub")
+        pulled = desk.ask("pull", f"{lab.registry.host}/my-lab/stacks/signed")
+        assert (pulled["verified"], pulled["probe"]["level"]) == (True, "probed-cpu")
+        desk.run("pull", f"{lab.registry.host}/my-lab/stacks/steady", expect=1)
 
 
 def test_a_gpu_runner_with_no_gpu_pulls_the_image_and_fails(lab):

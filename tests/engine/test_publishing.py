@@ -86,7 +86,7 @@ def test_an_image_goes_round_and_then_only_its_new_layer(ci, desk, served, prefi
     written = [path for method, path in served.requests() if "/round/manifests" in path]
     assert written[-1].endswith("/latest")
     claim = f"{inputs}-{pushed['id'][7:19]}-probed-cpu"
-    assert served.tags(f"{prefix}/round") == dict.fromkeys(
+    assert served.image_tags(f"{prefix}/round") == dict.fromkeys(
         (inputs, "latest", claim), pushed["digest"]
     )
 
@@ -129,8 +129,11 @@ def test_the_level_is_required_and_another_machine_raises_it(ci, desk, served, p
         raised = push("level", require="probed-gpu")
         assert (raised.status, raised.digest) == ("raised", first.digest)
         assert [image.level for image in list_published()] == ["probed-gpu"]
-    written = [path.rpartition("/")[2] for verb, path in served.requests()[since:] if verb == "PUT"]
-    assert written == [f"{inputs}-{first.id[7:19]}-probed-gpu"]  # not `latest`, and no blob
+    paths = [path for verb, path in served.requests()[since:] if verb == "PUT"]
+    claim, event = (path.rpartition("/")[2] for path in paths if "/manifests/" in path)
+    assert claim == f"{inputs}-{first.id[7:19]}-probed-gpu"  # and `latest` is left alone
+    assert event.startswith(f"{inputs}-published-")
+    assert not [path for path in paths if served.layers(first.digest)[0][7:] in path]
     with ci.inside():
         again = push("level", require="probed-gpu")
     assert (again.status, again.level) == ("present", "probed-gpu")

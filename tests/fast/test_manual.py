@@ -19,7 +19,7 @@ STACKS = [
     example
     for text in PAGES.values()
     for example in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
-    if not example.startswith("name:")  # a workflow
+    if not example.startswith(("name:", "    secrets:"))  # a workflow, or a part of one
 ]
 
 

@@ -81,6 +81,14 @@ def test_a_lab_that_requires_a_gpu_publishes_from_its_gpu_runner():
         assert [expand(each["env"]["PUSH"], given) for each in steps] == pushes
 
 
+def test_only_a_run_that_publishes_sees_the_signing_key():
+    secrets = {"secrets": {"signing-key": "key", "signing-password": "word"}}
+    runs = (context(PUSH), context(PUSH, push=False), context(pull_request("a/b"), push=True))
+    for each in (step("build", "Build and probe"), step("gpu", "Probe on the GPU")):
+        both = each["env"]["SIGNING_KEY"] + each["env"]["COSIGN_PASSWORD"]
+        assert [expand(both, given | secrets) for given in runs] == ["keyword", "", ""]
+
+
 def manuals_workflow():
     return (
         (FOLDER.parent.parent / "docs/how-to/ci.md")

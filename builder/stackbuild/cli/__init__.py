@@ -38,6 +38,7 @@ COMMANDS = {
     "bench": ("bench", "bench"),
     "push": ("push", "push"),
     "pull": ("pull", "pull"),
+    "withdraw": ("withdraw", "withdraw"),
     "export": ("export", "export"),
     "import": ("import_", "import_archive"),
     "matrix": ("matrix", "matrix"),

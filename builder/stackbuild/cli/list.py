@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from stackbuild import api
 from stackbuild.terminal import options
@@ -14,12 +14,15 @@ _VERSIONS = ("STACK", "FRAMEWORK", "CUDA", "CUDNN", "PYTHON")
 
 
 def list_stacks(
-    glob: Annotated[str, Argument(help="Such as 'tf*', or a stack's path.")] = "*",
+    glob: Annotated[str, options.stack_argument(help="Such as 'tf*', or a stack's path.")] = "*",
     registry: Annotated[
         str | None, Option(help="List what is published there.", metavar="HOST[/PREFIX]")
     ] = None,
     published: Annotated[
         bool, Option("--published", help="The same, for the configured registry.")
+    ] = False,
+    history: Annotated[
+        bool, Option("--history", help="Every published image of one stack, and what became of it.")
     ] = False,
     base: options.Base = None,
     variants: Annotated[
@@ -28,11 +31,11 @@ def list_stacks(
     json: options.Json = False,
 ) -> None:
     """List the stacks, and how far each is verified."""
-    if published or registry is not None:
+    if published or history or registry is not None:
         if base or variants:
             fix = "Leave out --base and --variants."
             raise api.InputError("a registry's images are listed on every base", fix=fix)
-        return _list_published(glob, registry, json)
+        return (_list_history if history else _list_published)(glob, registry, json)
     listed = api.list_stacks(glob, base=base, variants=variants, reporter=Console())
     if json:
         return print_json([asdict(row) for row in listed])
@@ -64,6 +67,52 @@ def _list_published(glob: str, registry: str | None, json: bool) -> None:
     ]
     nothing = "Nothing is published there." if glob == "*" else f"No image there matches {glob}."
     return print_table([header, *rows]) if rows else say(nothing)
+
+
+def _list_history(stack: str, registry: str | None, json: bool) -> None:
+    if stack == "*":
+        raise api.InputError(
+            "--history needs a stack", fix="Run `stackbuild list --history STACK`."
+        )
+    revisions = api.list_history(stack, registry=registry, reporter=Console())
+    if json:
+        return print_json([revision.as_json() for revision in revisions])
+    if not revisions:
+        return say(f"No image of {stack} is published there.")
+    header = ("HASH", "FRAMEWORK", "LEVEL", "PUBLISHED (UTC)", "BY", "STATE")
+    rows = [
+        (
+            *(one.image.inputs, f"{one.image.framework} {one.image.version}", one.image.level),
+            f"{one.published:%Y-%m-%d %H:%M}" if one.published else "-",
+            *(one.by or "-", _state(one)),
+        )
+        for one in revisions
+    ]
+    print_table([header, *rows])
+    later = sorted((e for one in revisions for e in _later_events(one)), key=lambda e: e.time)
+    if later:
+        print("", *(f"{event.inputs} was {event}" for event in reversed(later)), sep="\n")
+    return None
+
+
+def _state(revision: "api.Revision") -> str:
+    words = list(revision.tags)
+    if revision.image.verified:
+        words.append("signed")
+    if revision.withdrawal:
+        words.append("withdrawn")
+    if revision.refusal:
+        words.append(f"refused: {revision.refusal}")
+    return ", ".join(words) or "-"
+
+
+def _later_events(revision: "api.Revision") -> "list[api.Event]":
+    """All but the push that brought the image, which its row shows."""
+    events = list(reversed(revision.events))
+    for action in ("published", "moved"):
+        if events and events[0].action == action and revision.published:
+            del events[0]
+    return events
 
 
 def _fit_keys(verdict: str | None) -> dict[str, object]:

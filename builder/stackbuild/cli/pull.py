@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from stackbuild import api
 from stackbuild.terminal import options
@@ -12,7 +12,7 @@ from stackbuild.terminal.output import Console, print_json, print_probe
 def pull(
     subject: Annotated[
         str,
-        Argument(
+        options.stack_argument(
             help="A stack, STACK:HASH, or a requirement such as torch or 'tensorflow<2'.",
             metavar="STACK|REQUIREMENT",
         ),
@@ -40,5 +40,6 @@ def pull(
     )
     if json:
         return print_json(result.as_json())
-    print(f"{result.image} (published as {result.level}, id {result.id[7:19]})")
+    how = "signed" if result.verified else "published"
+    print(f"{result.image} ({how} as {result.level}, id {result.id[7:19]})")
     return print_probe(result.probe)

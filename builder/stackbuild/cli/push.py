@@ -1,13 +1,13 @@
 """`push`."""
 
+from functools import partial
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from stackbuild import api
 from stackbuild.terminal import options
-from stackbuild.terminal.output import Console, print_error, print_json
+from stackbuild.terminal.output import Console, for_each_stack
 
 _OUTCOMES = {
     "pushed": "pushed",
@@ -27,31 +27,28 @@ def push(
     force: Annotated[
         bool, Option("--force", help="Take `latest` from another project's stack of that name.")
     ] = False,
+    sign_pulled: Annotated[
+        bool, Option("--sign-pulled", help="Sign an image that was pulled without a signature.")
+    ] = False,
     base: options.Base = None,
     engine: options.Engine = None,
     json: options.Json = False,
 ) -> None:
     """Publish images that have reached the required level."""
-    results, code = [], 0
-    for name in api.find_stacks(stacks):
-        try:
-            result = api.push(
-                name,
-                base=base,
-                registry=registry,
-                require=require,
-                rollback=rollback,
-                force=force,
-                engine=engine,
-                reporter=Console(),
-            )
-        except api.StackbuildError as error:
-            print_error(error)
-            code = max(code, error.exit_code)
-            continue
-        results.append(result.as_json())
-        if not json:
-            print(f"{result.reference} ({result.level}): {_OUTCOMES[result.status]}")
-    if json:
-        print_json(results)
-    raise typer.Exit(code)
+    work = partial(
+        api.push,
+        base=base,
+        registry=registry,
+        require=require,
+        rollback=rollback,
+        force=force,
+        sign_pulled=sign_pulled,
+        engine=engine,
+        reporter=Console(),
+    )
+    for_each_stack(stacks, work, _print, json)
+
+
+def _print(result: "api.PushResult") -> None:
+    signed = ", signed" if result.signed else ""
+    print(f"{result.reference} ({result.level}{signed}): {_OUTCOMES[result.status]}")

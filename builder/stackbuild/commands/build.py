@@ -139,7 +139,9 @@ def build_file(file: StackFile, options: BuildOptions) -> BuildResult:
         Fetcher(settings, reporter, offline=offline) as fetcher,
         open_engine(options.engine, reporter, settings=settings, offline=offline) as engine,
     ):
-        lab = registry.LabRegistry(fetcher, place) if place and not offline else None
+        lab = None
+        if place and not offline:
+            lab = registry.LabRegistry(fetcher, place, signing=options.push)
         steps = _Steps(options, fetcher, engine, lab)
         steps.look_ahead(file)
         if lock and is_current(file.stack, lock):

@@ -17,9 +17,9 @@ from stackbuild.lock.questions import as_image
 from stackbuild.lock.staleness import usable_lock
 from stackbuild.probe.fitness import judge_device
 from stackbuild.progress import SILENT, Reporter
-from stackbuild.publish.location import chosen_registry, subject_in_registry
+from stackbuild.publish.location import chosen_registry, named_image, subject_in_registry
 from stackbuild.publish.published import Published
-from stackbuild.publish.registry import LabRegistry
+from stackbuild.publish.registry import LabRegistry, Revision
 from stackbuild.publish.suitability import Hardware, judge
 from stackbuild.render.dockerfile import draft_of, render_stack
 from stackbuild.settings import home as cache_home
@@ -154,6 +154,16 @@ def list_published(
     glob, settings = subject_in_registry(glob)
     with Fetcher(settings, reporter) as fetcher:
         return LabRegistry(fetcher, chosen_registry(registry, settings)).latest(glob)
+
+
+def list_history(
+    stack: str | Path, *, registry: str | None = None, reporter: Reporter = SILENT
+) -> list[Revision]:
+    """Every image of one stack in the registry, newest first, with what was done to it."""
+    name, tag, registry, settings = named_image(str(stack), registry)
+    with Fetcher(settings, reporter) as fetcher:
+        found = LabRegistry(fetcher, chosen_registry(registry, settings)).revisions(name)
+    return [one for one in found if tag in (None, one.image.inputs, one.image.digest, *one.tags)]
 
 
 def host_verdicts(images: Sequence[Published]) -> list[HostVerdict | None]:

@@ -14,7 +14,7 @@ from stackbuild.oci.references import local_repository
 from stackbuild.probe import ProbeResult
 from stackbuild.progress import SILENT, Reporter
 from stackbuild.publish.choice import choose
-from stackbuild.publish.location import Registry, chosen_registry
+from stackbuild.publish.location import chosen_registry, split_registry
 from stackbuild.publish.registry import LabRegistry, download, follow_latest
 from stackbuild.publish.suitability import Hardware, local_hardware
 from stackbuild.stack import values
@@ -32,6 +32,7 @@ class PullResult:
     level: Level  # as the registry shows it
     probe: ProbeResult | None
     engine: str
+    verified: bool = False  # a public key is set, and vouches for it and its level
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"probe": self.probe.as_json() if self.probe else None}
@@ -51,10 +52,7 @@ def pull(
 ) -> PullResult:
     """Fetch a stack's image, or the best for a requirement such as `torch>=2`, if it can run on
     this machine, or on `for_gpus` and `driver`. It gets its tags once it has passed the probe."""
-    text = str(subject)
-    if "/" in text and not Path(text).is_file() and not text.endswith((".yaml", ".yml")):
-        registry, _, text = text.rpartition("/")
-        Registry.parse(registry)  # now, so that a fault is not laid to --registry
+    registry, text = split_registry(str(subject), registry)
     settings = settings_for(text, base)
     place, base = chosen_registry(registry, settings), base and values.base(base)
     with (
@@ -87,6 +85,5 @@ def pull(
         opened.tag(image, f"{repository}:{chosen.inputs}")
         follow_latest(lab, chosen, base, image, opened)
         known = (chosen.reference, chosen.digest, chosen.id, chosen.level)
-        return PullResult(
-            chosen.stack, f"{repository}:{chosen.inputs}", *known, result, opened.name
-        )
+        name = f"{repository}:{chosen.inputs}"
+        return PullResult(chosen.stack, name, *known, result, opened.name, chosen.verified)

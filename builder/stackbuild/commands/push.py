@@ -23,12 +23,14 @@ def push(
     require: str | None = None,
     rollback: bool = False,
     force: bool = False,
+    sign_pulled: bool = False,
     engine: str | None = None,
     reporter: Reporter = SILENT,
 ) -> PushResult:
     """Publish a stack's image, or the higher level that it has reached here.
 
     `rollback` lets `latest` go back to it, and `force` takes `latest` from another project's stack.
+    With a signing key it signs the image, but one that was pulled unsigned only with `sign_pulled`.
     """
     settings = settings_for(stack, base)
     place, level = chosen_registry(registry, settings), required_level(require, settings)
@@ -42,7 +44,7 @@ def push(
                 f"{found.file.name} has changed since its image was built",
                 fix=f"Run `stackbuild build {found.file.arguments} --push`.",
             )
-        lab, records = LabRegistry(fetcher, place), Records(fetcher.home)
+        lab, records = LabRegistry(fetcher, place, signing=True), Records(fetcher.home)
         return push_image(
             lab,
             opened,
@@ -53,4 +55,5 @@ def push(
             base=base and values.base(base),
             rollback=rollback,
             force=force,
+            sign_pulled=sign_pulled,
         )

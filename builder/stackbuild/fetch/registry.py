@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlencode, urlsplit
 
 import httpx
@@ -31,6 +31,7 @@ _MANIFESTS = ", ".join(
         "docker.distribution.manifest.v2",
     )
 )
+_OCI = "application/vnd.oci"
 _UNKNOWN_NAME = re.compile(r"(NAME|MANIFEST|BLOB)_UNKNOWN|404 page not found")
 
 
@@ -200,25 +201,38 @@ class Manifest:
     def digest(self) -> str:
         return digest_of(self.content)
 
+    @property
+    def descriptor(self) -> dict[str, Any]:
+        return _descriptor(self.media_type, self.content)
+
+    @classmethod
+    def of(cls, media_type: str, **fields: object) -> Self:
+        document = {"schemaVersion": 2, "mediaType": media_type, **fields}
+        return cls(media_type, json.dumps(document).encode(), document)
+
+
+def _descriptor(media_type: str, content: bytes) -> dict[str, Any]:
+    return {"mediaType": media_type, "digest": digest_of(content), "size": len(content)}
+
 
 class Remote:
     def __init__(
         self, api: RegistryApi, path: str, *, push: bool = False, cache: Cache | None = None
     ) -> None:
         self.name = f"{api.host}/{path}"
-        self._api, self._path, self._cache = api, path, cache
+        self._api, self.path, self._cache = api, path, cache
         self._scope = f"repository:{path}:{'pull,push' if push else 'pull'}"
 
     def tags(self) -> list[str]:
         """Empty if there is no such repository."""
         try:
-            return list(self._api.pages(f"{self._path}/tags/list", self._scope, "tags"))
+            return list(self._api.pages(f"{self.path}/tags/list", self._scope, "tags"))
         except NotFoundError:
             return []
 
     def manifest(self, name: str) -> Manifest:
         """The linux/amd64 image that a tag or digest stands for."""
-        manifest = self._cached_manifest(name) or self._download_manifest(name)
+        manifest = self.stored_manifest(name)
         document = manifest.document
         if "manifests" not in document:
             return manifest
@@ -228,13 +242,52 @@ class Remote:
                     return self.manifest(self._checked(digest))
         raise NetworkError(f"{self.name}:{name} has no linux/amd64 image")
 
+    def stored_manifest(self, name: str) -> Manifest:
+        """Whatever the name stands for: an image, an index or an artifact."""
+        return self._cached_manifest(name) or self._download_manifest(name)
+
+    def blob(self, digest: str) -> bytes:
+        return self._get(f"blobs/{self._checked(digest)}", {}).content
+
     def configuration(self, digest: str) -> dict[str, Any]:
         return document_of(self._get(f"blobs/{self._checked(digest)}", {}))
 
     def put_manifest(self, tag: str, manifest: Manifest) -> None:
-        headers = {"Content-Type": manifest.media_type}
-        path = f"{self._path}/manifests/{tag}"
-        self._api.request("PUT", path, self._scope, headers, manifest.content)
+        self._put_manifest(tag, manifest)
+
+    def artifact(
+        self,
+        media_type: str,
+        content: bytes,
+        subject: Manifest | None = None,
+        annotations: Mapping[str, str] | None = None,
+    ) -> Manifest:
+        """Upload a file, and return the manifest by which to tag it or `attach` it."""
+        self.put_blob(b"{}")
+        self.put_blob(content)
+        return Manifest.of(
+            f"{_OCI}.image.manifest.v1+json",
+            artifactType=media_type,
+            config=_descriptor(f"{_OCI}.empty.v1+json", b"{}"),
+            layers=[_descriptor(media_type, content)],
+            **({"subject": subject.descriptor} if subject else {}),
+            **({"annotations": annotations} if annotations else {}),
+        )
+
+    def attach(self, subject: Manifest, artifacts: Sequence[Manifest]) -> None:
+        """Make them the image's referrers. Where the registry keeps no such list, the OCI
+        distribution specification has the client keep it, under a tag made of the digest."""
+        answers = [self._put_manifest(each.digest, each) for each in artifacts]
+        if all("OCI-Subject" in answer.headers for answer in answers):
+            return
+        tag, listed = subject.digest.replace(":", "-"), None
+        with suppress(NotFoundError):
+            listed = self.stored_manifest(tag).document.get("manifests")
+        entries = listed if isinstance(listed, list) else []
+        for each in artifacts:
+            shown = each.document.keys() & {"artifactType", "annotations"}
+            entries.append(each.descriptor | {key: each.document[key] for key in sorted(shown)})
+        self.put_manifest(tag, Manifest.of(f"{_OCI}.image.index.v1+json", manifests=entries))
 
     def check_writable(self) -> None:
         """A token says nothing of its rights, so this opens an upload, and gives it up."""
@@ -248,12 +301,17 @@ class Remote:
         headers = {"Content-Type": "application/octet-stream"}
         self._api.request("PUT", place, self._scope, headers, content)
 
+    def _put_manifest(self, name: str, manifest: Manifest) -> httpx.Response:
+        headers = {"Content-Type": manifest.media_type}
+        path = f"{self.path}/manifests/{name}"
+        return self._api.request("PUT", path, self._scope, headers, manifest.content)
+
     def _cached_manifest(self, name: str) -> Manifest | None:
         """Docker Hub counts each GET of a manifest as a pull, but no HEAD, which gives its digest.
         A HEAD that fails has no body to say why, so failures are left to the GET."""
         if not self._cache:
             return None
-        path, accept = f"{self._path}/manifests/{name}", {"Accept": _MANIFESTS}
+        path, accept = f"{self.path}/manifests/{name}", {"Accept": _MANIFESTS}
         head = self._api.request("HEAD", path, self._scope, accept, also=range(400, 600))
         digest = name if DIGEST.fullmatch(name) else head.headers.get("Docker-Content-Digest", "")
         if not (head.is_success and DIGEST.fullmatch(digest)):
@@ -275,14 +333,14 @@ class Remote:
 
     def _open_upload(self) -> str:
         try:
-            opened = self._api.request("POST", f"{self._path}/blobs/uploads/", self._scope, {}, b"")
+            opened = self._api.request("POST", f"{self.path}/blobs/uploads/", self._scope, {}, b"")
         except NotFoundError as error:
-            fix = f"If this registry makes no repository on a push, create {self._path} in it."
+            fix = f"If this registry makes no repository on a push, create {self.path} in it."
             raise NotFoundError(f"can't push to {self.name}: {error.message}", fix=fix) from None
         return str(opened.headers.get("Location", ""))
 
     def _get(self, path: str, headers: dict[str, str]) -> httpx.Response:
-        response = self._api.request("GET", f"{self._path}/{path}", self._scope, headers)
+        response = self._api.request("GET", f"{self.path}/{path}", self._scope, headers)
         asked = path.rpartition("/")[2]
         if DIGEST.fullmatch(asked) and digest_of(response.content) != asked:
             raise NetworkError(f"{self.name} sent other bytes than those of {asked}")

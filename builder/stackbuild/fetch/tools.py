@@ -25,7 +25,7 @@ else:
     rattler = lazy_module("rattler")
 
 PINS = shipped.DATA / "tools.json"
-Tool = Literal["podman", "driver-stub", "init", "jupyterlab"]
+Tool = Literal["podman", "driver-stub", "init", "jupyterlab", "cosign"]
 
 
 def pinned(tool: Tool) -> tuple[Artifact, ...]:

@@ -26,6 +26,7 @@ Folder = Literal[
     "contexts",
     "devcontainers",
     "git",
+    "history",
     "homes",
     "indexes",
     "jit",

@@ -14,11 +14,13 @@ ANSWER_SECONDS = 60
 _ENDING_SECONDS = 5
 
 
-def ask(command: Sequence[str], seconds: float | None = None) -> subprocess.CompletedProcess[str]:
+def ask(
+    command: Sequence[str], seconds: float | None = None, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     """Run a command that has little to do. HostError if it gives no answer in time."""
     limit, pipe = seconds or ANSWER_SECONDS, subprocess.PIPE
     running = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace"
+        command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace"
     )
     try:
         stdout, stderr = running.communicate(timeout=limit)

@@ -8,4 +8,6 @@ them. All state is in tags, since tags are all that every registry can list and 
 - A *claim* is a tag that says which level one image has reached. A *vote* is a tag by which
   pushers that race agree on one image for the hash tag.
 - A *moving tag* is `latest`, or its like for another base. It moves back only on request.
+- An *event* is a push, a move of such a tag, a withdrawal or its undoing. A stack's *history* is
+  its events. With a public key only signed ones count, and an image is *verified* by them.
 """

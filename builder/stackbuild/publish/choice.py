@@ -1,7 +1,6 @@
 """Which published image a name or a requirement means, and why none will do."""
 
 import difflib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,17 +9,15 @@ from stackbuild.facts.names import parse_framework
 from stackbuild.fetch.registry import DeniedError
 from stackbuild.host.gpus import WITHOUT_GPU
 from stackbuild.image.find import current_inputs
-from stackbuild.oci.references import DIGEST, variant_of
+from stackbuild.oci.references import variant_of
+from stackbuild.publish.history import WithdrawnError
+from stackbuild.publish.location import PINNED
 from stackbuild.publish.published import Published
 from stackbuild.publish.registry import LabRegistry
 from stackbuild.publish.suitability import Hardware, Suitability, judge, matches, ranked
 from stackbuild.render import labels
 from stackbuild.stack.catalogue import UnknownStackError
 from stackbuild.stack.load import load
-
-_PINNED = re.compile(
-    rf"(?P<name>[^:@]+)(?=[:@])(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>{DIGEST.pattern}))?", re.ASCII
-)
 
 
 def choose(lab: LabRegistry, text: str, base: str | None, machine: Hardware) -> Suitability:
@@ -50,7 +47,7 @@ def choose(lab: LabRegistry, text: str, base: str | None, machine: Hardware) -> 
 
 def _named(lab: LabRegistry, text: str, base: str | None) -> Published | None:
     """A stack's image: that of the tag given, else of the user's own stack file, else the last."""
-    if (pinned := _PINNED.fullmatch(text)) and not Path(text).is_file():
+    if (pinned := PINNED.fullmatch(text)) and not Path(text).is_file():
         return lab.find(pinned["name"], pinned["digest"] or pinned["tag"])
     try:
         file = load(text, base)
@@ -58,11 +55,16 @@ def _named(lab: LabRegistry, text: str, base: str | None) -> Published | None:
         file = None
     name = file.name if file else text
     inputs = current_inputs(file) if file and not file.location.shipped else None
-    if inputs and (exact := lab.find(name, inputs)):
-        return exact
-    image = next((each for each in lab.latest_of(name) if _is_on(each, base)), None)
+    state = "not published"
+    try:
+        if inputs and (exact := lab.find(name, inputs)):
+            return exact
+    except WithdrawnError as error:
+        lab.reporter.notice(error.message)
+        state = "withdrawn"
+    image = lab.latest_of(name, lambda each: _is_on(each, base))
     if image and inputs:
-        lab.reporter.notice(f"{name} is not published as you have it, so this is its latest.")
+        lab.reporter.notice(f"{name} is {state} as you have it, so this is its latest.")
     if image and not base and image.tag != "latest":
         lab.reporter.notice(f"{name} is published only as built with --base {_base(image)}.")
     return image

@@ -13,6 +13,7 @@ from stackbuild.fetch.http import NotFoundError
 from stackbuild.fetch.registry import DeniedError, Manifest
 from stackbuild.host.files import write_atomically
 from stackbuild.publish import tags
+from stackbuild.publish.history import Event
 from stackbuild.publish.published import ForeignImageError, Published
 from stackbuild.publish.registry import LabRegistry, describe
 
@@ -35,18 +36,22 @@ class Latest:
     push has followed. So a pusher first notes on its own disk where the tag is."""
 
     def __init__(self, lab: LabRegistry, candidate: Candidate) -> None:
-        self._reporter, self._remote = lab.reporter, lab.remote(candidate.stack, push=True)
+        self.history = lab.history(candidate.stack, push=True)
+        self._reporter, self._remote = lab.reporter, self.history.remote
         self._candidate, self._name = candidate, f"{self._remote.name}:{candidate.tag}"
         key = hashlib.sha256(f"{self._name}:{candidate.inputs}".encode()).hexdigest()
         self._note = lab.cache.entry("pushes", key)
 
     def objection(self, *, rollback: bool = False, force: bool = False) -> BuildError | None:
         """Why the tag should not move to the candidate."""
-        candidate, held = self._candidate, self.held_tags()
+        candidate, held = self._candidate, self.history.held
         # A stack's first image on another base joins those that are there.
         tag = candidate.tag if candidate.tag in held else next(iter(tags.moving(held)), None)
         if not tag or not (manifest := self._manifest(tag)):
             return None
+        signed = self.history.last_move(tag) if self.history.is_verified else None
+        if signed and signed.digest != manifest.digest:
+            return None if force or signed.inputs == candidate.inputs else self._strayed(signed)
         current = self._described(manifest)
         # Images hold no name of a project. But a stack's revisions share a framework.
         if not current or current.framework != candidate.framework:
@@ -65,18 +70,15 @@ class Latest:
             )
         return None
 
-    def held_tags(self) -> list[str]:
-        with suppress(DeniedError):  # GHCR denies a repository that is not made yet
-            return self._remote.tags()
-        return []
-
     def intend(self) -> None:
         write_atomically(self._note, self._place())
 
-    def move(self, manifest: Manifest) -> bool:
+    def move(self, image: Published, manifest: Manifest) -> bool:
         """After `intend`. Returns whether it moved, and False if it was there."""
         inputs, before = self._candidate.inputs, self._manifest(self._candidate.tag)
         if before and before.digest == manifest.digest:
+            if self.history.signs:
+                self._record(image, None)
             self._note.unlink(missing_ok=True)
             return False
         origin = self._inputs_of(before) if before else None
@@ -87,6 +89,7 @@ class Latest:
                 f"{origin}, and it stays there",
                 fix=f"If the lab is to follow your image, run {self._command('--rollback')}.",
             )
+        self._record(image, origin)
         try:
             self._remote.put_manifest(self._candidate.tag, manifest)
         except NetworkError as error:
@@ -98,11 +101,30 @@ class Latest:
         self._reporter.notice(f"Moved {self._name}{source} to {inputs}.")
         return True
 
-    def stay(self, manifest: Manifest) -> None:
+    def stay(self, image: Published, manifest: Manifest) -> None:
         before = self._manifest(self._candidate.tag)
         if before and before.digest != manifest.digest:
             self._reporter.notice(f"{self._name} stays at {self._inputs_of(before)}.")
+        elif before and image.verified and not self.history.last_move(self._candidate.tag):
+            self._record(image, None)  # it was the latest before the lab had a key
         self._note.unlink(missing_ok=True)
+
+    def _record(self, image: Published, origin: str | None) -> None:
+        """Before the tag moves, so that the same push finishes one that was killed in between."""
+        last = self.history.last_move(self._candidate.tag)
+        if last and self.history.is_verified:  # and not wherever a stranger has put the tag
+            origin = last.inputs
+        if not (last and last.digest == image.digest and origin in (None, image.inputs)):
+            previous = origin if origin and tags.is_hash(origin) else None
+            with self.history.if_possible():
+                self.history.add("moved", image, tag=self._candidate.tag, previous=previous)
+
+    def _strayed(self, signed: Event) -> BuildError:
+        return BuildError(
+            f"{self._candidate.stack} was not pushed: {self._remote.name}:{signed.tag} has been "
+            f"moved without the key since {signed.inputs} was {signed}",
+            fix=f"Find out who did. To move it to your image, run {self._command('--force')}.",
+        )
 
     def _taken(self, tag: str, current: Published | None) -> BuildError:
         candidate = self._candidate

@@ -8,12 +8,15 @@ from typing import Self, cast
 
 from stackbuild.errors import InputError
 from stackbuild.image.records import Level
-from stackbuild.oci.references import DOCKER_HUB, Reference
+from stackbuild.oci.references import DIGEST, DOCKER_HUB, Reference
 from stackbuild.settings import FILE_NAME, REQUIRABLE, Settings, load_settings
 from stackbuild.stack.catalogue import SUFFIXES
 from stackbuild.stack.values import plain
 
 _HUB_HOSTS = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
+PINNED = re.compile(
+    rf"(?P<name>[^:@]+)(?=[:@])(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>{DIGEST.pattern}))?", re.ASCII
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,25 @@ def subject_in_registry(subject: str) -> tuple[str, Settings]:
     if path.suffix in SUFFIXES and path.is_file():
         return path.stem, load_settings(path.parent)
     return subject, load_settings()
+
+
+def named_image(text: str, registry: str | None) -> tuple[str, str | None, str | None, Settings]:
+    """The stack, the tag or digest, and the registry in `[REGISTRY/]STACK[:HASH]` or a path."""
+    registry, text = split_registry(text, registry)
+    if (pinned := PINNED.fullmatch(text)) and not Path(text).is_file():
+        return pinned["name"], pinned["digest"] or pinned["tag"], registry, load_settings()
+    stack, settings = subject_in_registry(text)
+    if not stack.strip() or set(stack) & set("*?[:@/"):
+        raise InputError(f"`{text}` is not the name of one stack", fix="Write STACK or STACK:HASH.")
+    return stack, None, registry, settings
+
+
+def split_registry(text: str, registry: str | None) -> tuple[str | None, str]:
+    """An image's name may begin with its registry, which then wins over the one given."""
+    if "/" in text and not Path(text).is_file() and not text.endswith(SUFFIXES):
+        registry, _, text = text.rpartition("/")
+        Registry.parse(registry)  # now, so that a fault is not laid to --registry
+    return registry, text
 
 
 def configured_registry(option: str | None, settings: Settings) -> Registry | None:

@@ -1,6 +1,5 @@
 """An image in a registry, as its manifest and configuration describe it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,7 +8,7 @@ from stackbuild.errors import InputError
 from stackbuild.facts.versions import minor
 from stackbuild.image.records import Level
 from stackbuild.oci.references import slug
-from stackbuild.publish.tags import level_of
+from stackbuild.publish.tags import is_hash, level_of
 from stackbuild.render import labels
 from stackbuild.render.labels import TITLE
 
@@ -36,6 +35,7 @@ class Published:
     id: str = ""  # the digest of its configuration
     tag: str = "latest"  # what it was found by: `packages` for one built with `--base packages`
     layers: tuple[str, ...] = field(default=(), repr=False)  # uncompressed, as in `Image`
+    verified: bool = False  # a public key is set, and vouches for it and its level
 
     @classmethod
     def read(
@@ -60,7 +60,7 @@ class Published:
         texts = [said[key] for key in ("framework", "version", "cuda", "python")]
         # They go to a terminal, and the hash into a path.
         is_sound = all(texts) and "".join([*texts, said["cudnn"] or ""]).isprintable()
-        if not (is_sound and re.fullmatch("[0-9a-f]{16}", inputs)):
+        if not (is_sound and is_hash(inputs)):
             raise foreign
         title, its_name = held.get(TITLE, ""), repository.rpartition("/")[2]
         return cls(

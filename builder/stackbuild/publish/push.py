@@ -3,27 +3,59 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from stackbuild.archives.sbom import sbom_of
 from stackbuild.engine.interface import Engine, Image
 from stackbuild.errors import BuildError, InputError
 from stackbuild.fetch.registry import DeniedError
 from stackbuild.host.text import as_argument
+from stackbuild.image.find import carried_lock
 from stackbuild.image.records import LEVELS, Level, Records
 from stackbuild.image.validate import record_of
 from stackbuild.lock.model import Target
 from stackbuild.oci.references import variant_of
+from stackbuild.publish.history import History, UntrustedError, WithdrawnError
 from stackbuild.publish.latest import Candidate, Latest
+from stackbuild.publish.published import Published
 from stackbuild.publish.registry import LabRegistry
 from stackbuild.publish.upload import PushResult, Submission, upload
 from stackbuild.render import labels
 from stackbuild.render.labels import TITLE
+from stackbuild.settings import FILE_NAME
 from stackbuild.stack.load import StackFile
 
 
 def check_push(lab: LabRegistry, file: StackFile, inputs: str, target: Target) -> None:
     """Refuse before a build what `push_image` would refuse after it."""
     known = (inputs, target.framework, target.version, file.arguments, file.variant or "latest")
-    if objection := Latest(lab, Candidate(file.name, *known, is_built=False)).objection():
+    latest = Latest(lab, Candidate(file.name, *known, is_built=False))
+    _check_history(lab, latest.history, file.name, inputs, file.variant or "latest")
+    if objection := latest.objection():
         raise objection
+
+
+def check_keys(lab: LabRegistry, is_signed: bool, subject: str) -> None:
+    """Refuse to write what those who verify would ignore, or would take for tampering."""
+    if not lab.cosign.signs and (is_signed or lab.cosign.trusted):
+        cause = f"{subject} is signed" if is_signed else "a public key is set"
+        raise InputError(
+            f"{cause}, and this machine has no signing key",
+            fix=f"Set `signing-key` in {FILE_NAME} or STACKBUILD_SIGNING_KEY, or leave this to "
+            "whoever has the key.",
+        )
+
+
+def _check_history(
+    lab: LabRegistry, history: History, stack: str, inputs: str, tag: str | None
+) -> None:
+    """`tag` is the one that the push may move."""
+    is_signed = bool(tag and not history.signs and history.is_move_signed(tag))
+    check_keys(lab, is_signed, f"{history.remote.name}:{tag}")
+    if withdrawal := history.withdrawal(inputs):
+        undo = f"stackbuild withdraw {as_argument(f'{stack}:{inputs}')} --undo"
+        raise WithdrawnError(
+            f"{stack} was not pushed: {inputs} was {withdrawal}",
+            fix=f"Mend the stack, which gives it another hash, or run `{undo}`.",
+        )
 
 
 def push_image(
@@ -38,6 +70,7 @@ def push_image(
     as_latest: bool = False,
     rollback: bool = False,
     force: bool = False,
+    sign_pulled: bool = False,
 ) -> PushResult:
     """With `as_latest` the image becomes the latest or is refused, even if it was pulled."""
     if not (record := record_of(engine, image, records)):
@@ -52,10 +85,19 @@ def push_image(
             f"{stack} was not pushed: it failed its last probe here:\n  {record.failure}",
             fix=f"To try it again, run `stackbuild probe {arguments}`.",
         )
-    if LEVELS.index(level) < LEVELS.index(required):
-        with suppress(DeniedError):  # another machine may have probed these very bytes
-            published = lab.find(stack, inputs)
-            level = published.level if published and published.id == record.id else level
+    history = lab.history(stack, push=True)
+    _check_history(lab, history, stack, inputs, None if force else variant or "latest")
+    is_short = LEVELS.index(level) < LEVELS.index(required)
+    needs_signature = history.signs and record.source and not sign_pulled
+    same = _same_bytes(lab, stack, inputs, record.id) if is_short or needs_signature else None
+    if needs_signature and not same:
+        raise UntrustedError(
+            f"{stack} was not pushed: it was pulled from {record.source}, and no signature here "
+            "vouches for it",
+            fix=f"If you know where it is from, run `stackbuild push {arguments} --sign-pulled`.",
+        )
+    if same and is_short:  # another machine has probed it
+        level = same.level
     if LEVELS.index(level) < LEVELS.index(required):
         where = " on a machine with a GPU" if required == "probed-gpu" else ""
         raise BuildError(
@@ -64,11 +106,23 @@ def push_image(
         )
     submission = Submission(stack, image, record.id, level, required, variant or "latest")
     submission = replace(submission, rollback=rollback, force=force, arguments=arguments)
+    if history.signs:
+        lock = carried_lock(image, engine)
+        sbom = sbom_of(stack, lock, inputs) if lock else None
+        submission = replace(submission, probes=list(record.probes.values()), sbom=sbom)
     if as_latest or rollback or force:
         submission = replace(submission, leads="always")
     elif not file or (record.source and not _came_from(record.source, lab)):
         submission = replace(submission, leads="if-first")
     result = upload(lab, engine, submission)
+    if history.signs and not result.signed:
+        raise UntrustedError(
+            f"{stack} was not signed: the registry has an image of these inputs that the key does "
+            f"not vouch for. {result.difference}",
+            fix=f"If you know where that one is from, pull {result.reference} with "
+            "STACKBUILD_PUBLIC_KEY=none, and push it with --sign-pulled. If not, change the stack, "
+            "which gives it another hash.",
+        )
     if LEVELS.index(result.level) < LEVELS.index(required):
         option = f" --base {file.stack.base}" if file and file.variant else ""
         pull = f"stackbuild pull {result.reference}{option}"
@@ -80,6 +134,14 @@ def push_image(
     if result.difference:
         lab.reporter.notice(result.difference)
     return result
+
+
+def _same_bytes(lab: LabRegistry, stack: str, inputs: str, image_id: str) -> Published | None:
+    with suppress(DeniedError, UntrustedError):
+        published = lab.marked(stack, inputs)
+        if published and published.id == image_id:
+            return lab.history(stack).verified(published)
+    return None
 
 
 def _came_from(source: str, lab: LabRegistry) -> bool:

@@ -11,6 +11,7 @@ INDEX = "stackbuild-index"  # a repository with a tag for each stack
 CACHE = "buildcache"
 _MOVING = re.compile(r"latest|nvidia|packages|legacy|base-[0-9a-f]{8}")
 _CLAIM = re.compile(r"([0-9a-f]{16})-([0-9a-f]{12})-(probed-[cg]pu)")
+_EVENT = re.compile(r"([0-9a-f]{16})-([a-z0-9-]+)-([1-9][0-9]{12})-([0-9a-f]{64})")
 
 
 @dataclass(frozen=True, order=True)
@@ -30,6 +31,29 @@ class Claim:
 
     def __str__(self) -> str:
         return f"{self.inputs}-{self.short_id}-{self.level}"
+
+
+@dataclass(frozen=True, order=True)
+class EventTag:
+    """`HASH-KIND-TIME-DIGEST`: enough of an event to tell whether it has to be read."""
+
+    milliseconds: int
+    inputs: str
+    kind: str  # its action, or the tag that it moved
+    digest: str  # of the artifact that holds it
+
+    def __str__(self) -> str:
+        return f"{self.inputs}-{self.kind}-{self.milliseconds}-{self.digest.partition(':')[2]}"
+
+
+def events(tags: Iterable[str]) -> list[EventTag]:
+    """Newest first."""
+    matches = filter(None, map(_EVENT.fullmatch, tags))
+    return sorted({EventTag(int(m[3]), m[1], m[2], f"sha256:{m[4]}") for m in matches})[::-1]
+
+
+def is_hash(tag: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{16}", tag))
 
 
 def claims(tags: Iterable[str], inputs: str) -> list[Claim]:

@@ -10,7 +10,8 @@ import gzip
 import json
 import random
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -47,6 +48,7 @@ class PushResult:
     status: Status
     difference: str | None = None
     moved: bool = False  # this push took `latest`, or its like for another base, to it
+    signed: bool = False  # with a key that this machine trusts
 
     def as_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -66,6 +68,8 @@ class Submission:
     rollback: bool = False
     force: bool = False
     arguments: str | None = None  # how `push` would name it, if not by its stack
+    probes: Sequence[Mapping[str, Any]] = ()  # those that it has passed here
+    sbom: Mapping[str, Any] | None = None
 
     @property
     def claim(self) -> tags.Claim:
@@ -82,7 +86,8 @@ def upload(lab: LabRegistry, engine: Engine, submission: Submission) -> PushResu
     remote, claim = lab.remote(submission.stack, push=True), submission.claim
     remote.check_writable()
     latest = Latest(lab, submission.candidate)
-    held = latest.held_tags()
+    history = latest.history
+    held = history.held
     if leads := _leads(submission, latest, held):
         latest.intend()
     _enter_in_index(lab, submission.stack)
@@ -90,6 +95,7 @@ def upload(lab: LabRegistry, engine: Engine, submission: Submission) -> PushResu
         manifest = _held(remote, claim.inputs)
     except DeniedError:  # GHCR's word for a repository that has yet to be made
         manifest = None
+    manifest = manifest and history.mended(claim.inputs, manifest)
     status: Status = "present"
     if not manifest:
         # A rival that has its claim already is the first, so these layers would serve nobody.
@@ -97,20 +103,25 @@ def upload(lab: LabRegistry, engine: Engine, submission: Submission) -> PushResu
             lab.reporter.step(f"Pushing {remote.name}:{claim.inputs}")
             engine.push(submission.image, f"{remote.name}:{claim}", plain_http=lab.plain_http)
         manifest, status = _take_hash_tag(remote, submission), "pushed"
-    published = describe(remote, claim.inputs, manifest, remote.tags())
-    level, difference = published.level, None
-    if published.id != submission.id:
+    held = remote.tags()
+    published, difference = history.attested(describe(remote, claim.inputs, manifest, held)), None
+    is_higher = LEVELS.index(submission.level) > LEVELS.index(published.level)
+    if published.id != submission.id:  # and so it is not signed: it could be anyone's
         status, difference = "kept", _difference(published, submission)
-    elif LEVELS.index(submission.level) > LEVELS.index(level):
-        remote.put_manifest(str(claim), manifest)
-        status, level = "pushed" if status == "pushed" else "raised", submission.level
+    elif is_higher or status == "pushed":
+        if str(claim) not in held:
+            remote.put_manifest(str(claim), manifest)
+        status = "pushed" if status == "pushed" else "raised"
+        published = replace(published, level=submission.level)
+        history.add_publication(published, manifest, submission.probes, submission.sbom)
+        published = history.attested(published)
     moved = False
-    if leads and LEVELS.index(level) >= LEVELS.index(submission.required):
-        moved = latest.move(manifest)
+    if leads and LEVELS.index(published.level) >= LEVELS.index(submission.required):
+        moved = latest.move(published, manifest)
     else:
-        latest.stay(manifest)
-    known = (published.reference, published.digest, published.id, level)
-    return PushResult(submission.stack, *known, status, difference, moved)
+        latest.stay(published, manifest)
+    known = (published.reference, published.digest, published.id, published.level)
+    return PushResult(submission.stack, *known, status, difference, moved, published.verified)
 
 
 def _leads(submission: Submission, latest: Latest, held: list[str]) -> bool:
