@@ -15,7 +15,7 @@ from fast.world import World
 from made_up_packages import Packages
 from source_fixtures import SHY_EXTENSION, setup_py, write_files
 from stackbuild import api
-from stackbuild.distributions.native import read_native
+from stackbuild.distributions.native import includes, read_native
 from stackbuild.errors import IncompatibleError
 from stackbuild.host import shipped
 from stackbuild.lock.model import read_lock
@@ -241,6 +241,32 @@ def test_cuda_code_that_may_go_unused_is_neither_demanded_nor_passed_over(world)
     sources, notices = lock("pip: [ops]")
     assert sources["ops"].architectures and not sources["ops"].kernels
     assert "ops holds CUDA code that its build may leave out" in notices
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "headers"),
+    [
+        ("", "#include <THC/THC.h>\n#include <cuda.h>", ["THC/THC.h"]),
+        ("", "// #include <THC/THC.h>\n/*\n#include <TH/TH.h>\n*/", []),
+        ("", "#if OLD\n#include <THC/THC.h>\n#endif\n#include <ATen/ATen.h>", ["ATen/ATen.h"]),
+        ("", "#include <c10/hip/HIPStream.h>", []),
+        ("is_new = torch.__version__ > '2'\n", "#include <THC/THC.h>", []),
+    ],
+)
+def test_only_headers_that_are_sure_to_be_included_count(script, code, headers):
+    files = {"csrc/ops.cu": includes(code.encode()), "csrc/unused.cu": "TH/TH.h"}
+    assert [header for header, _ in read(script + BUILD, **files).torch_headers] == headers
+
+
+def test_code_for_another_torch_is_refused(world):
+    there = ["torch/include/ATen/ATen.h", "torch/include/torch/csrc/api/include/torch/types.h"]
+    world.index.release("torch", "2.5.1", dict.fromkeys(there, ""), tag="py310-none-any")
+    code = "#include <ATen/ATen.h>\n#include <torch/types.h>\n"
+    world.index.sdist("ops", "1.0", extension() | {"csrc/ops.cu": code + "#include <THC/THC.h>"})
+    world.index.sdist("ops", "2.0", extension() | {"csrc/ops.cu": code})
+    assert lock("pip: [ops]")[0]["ops"].kernels
+    with pytest.raises(IncompatibleError, match=r"ops\.cu of ops 1\.0 includes <THC/THC\.h>"):
+        lock("pip: [ops==1.0]")
 
 
 def test_a_build_tool_that_imports_itself_does_not_need_itself(world):

@@ -57,6 +57,7 @@ class Native:
     tools: tuple[str, ...] = ()  # those that it can't do without, and Python programs that it runs
     programs: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()  # those that setup.py fixes, the oldest first
+    torch_headers: tuple[tuple[str, str], ...] = ()  # each with a file that can't do without it
     oldest_cuda: str | None = None
     lacking: str | None = None  # a file that it compiles and its author left out
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any, Final
 
 from stackbuild.distributions.declared import Native
@@ -20,9 +21,14 @@ from stackbuild.errors import InputError
 CPP = (".cc", ".cpp", ".cxx")
 CODE = (".c", ".pyx", ".cu", *CPP)
 C_FILES = (*CODE, ".h", ".hpp", ".cuh")
-CUDA_HEADER = re.compile(rb"#\s*include\s*[<\"](cuda|cublas|cudnn|curand)\w*\.h")
 CUDA_WORDS = re.compile(rb"CUDAExtension|nvcc|\.cu\b")
 
+_CUDA_HEADER = re.compile(rb"#\s*include\s*[<\"](cuda|cublas|cudnn|curand)\w*\.h")
+_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_DIRECTIVE = re.compile(
+    rb"^[ \t]*#[ \t]*(?:(if)|(endif)|include[ \t]*<((?:torch|ATen|c10|THC?)/[\w./]+)>)", re.M
+)
+_OTHER_DEVICES = re.compile(r"(\b|_)(hip|rocm|mps|metal|xpu|sycl|musa|mlu|npu)(\b|_)")
 _SIDE_FOLDERS = {"test", "tests", "doc", "docs", "examples"}
 _FOR_CUDA = re.compile(
     r"(\w+_)?((FORCE|WITH|USE|ENABLE|BUILD|COMPILE)_(CUDA|GPU)(_EXT\w*|_OPS|_KERNELS)?"
@@ -45,9 +51,24 @@ _UNKNOWN: Final = object()
 _LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux"}
 
 
+def includes(code: bytes) -> str:
+    """The word `cuda` if C code includes one of CUDA's headers, and then those of PyTorch that it
+    includes outside any #if."""
+    found, depth = ["cuda"] if _CUDA_HEADER.search(code) else [], 0
+    if any(header for _, _, header in _DIRECTIVE.findall(code)):
+        for opens, closes, header in _DIRECTIVE.findall(_COMMENT.sub(b"", code)):
+            depth += bool(opens) - bool(closes)
+            if header and not depth:
+                found.append(header.decode())
+    return " ".join(found)
+
+
+def includes_cuda(files: Mapping[str, str], path: str) -> bool:
+    return path.endswith(C_FILES) and "cuda" in files[path].split()
+
+
 def read_native(files: Mapping[str, str]) -> Native:
-    """`files` has every path. Build scripts come with their text, and so does C that includes a
-    CUDA header."""
+    """`files` has every path. Build scripts come with their text, and C with its `includes`."""
     own = [path for path in files if _SIDE_FOLDERS.isdisjoint(path.split("/"))]
     has_cu = any(path.endswith(".cu") for path in own)
     has_cpp = any(path.endswith(CPP) for path in own)
@@ -77,7 +98,7 @@ def read_native(files: Mapping[str, str]) -> Native:
         map(_RUNS_TO_COMPILE.search, helpers)
     )
     names_toolkit = any(map(_NAMES_TOOLKIT.search, texts))
-    has_headers = any(files[path] for path in own if path.endswith(C_FILES))
+    has_headers = any(includes_cuda(files, path) for path in own)
     is_forced = any(name.endswith("FORCE_CUDA") for name in switches)
     by_cmake = bool(_CMAKE_CUDA.search(files.get("CMakeLists.txt", "")))
     native = replace(
@@ -86,6 +107,7 @@ def read_native(files: Mapping[str, str]) -> Native:
         switches=tuple(sorted(switches.items())),
         options=tuple(sorted(set(filter(_CUDA_OPTION.fullmatch, script.options)))),
         programs=("git",) if any(text.split(" ")[0] == "git" for text in texts) else (),
+        torch_headers=_torch_headers(files, own, texts),
     )
     if lacking := None if has_cu else run.lacking(files):
         return replace(native, cuda="kernels", lacking=lacking)
@@ -110,6 +132,25 @@ def read_native(files: Mapping[str, str]) -> Native:
 def has_code(files: Mapping[str, str]) -> bool:
     """Whether building it may take a C compiler."""
     return any(path.endswith(CODE) and _SIDE_FOLDERS.isdisjoint(path.split("/")) for path in files)
+
+
+def _torch_headers(
+    files: Mapping[str, str], own: Sequence[str], texts: Sequence[str]
+) -> tuple[tuple[str, str], ...]:
+    """Only of files whose folders and name the script spells, as unused ones are left about."""
+    parts = {part for text in texts for part in text.split("/")}
+    patterns = {posixpath.basename(text) for text in texts if len(text) < 200}
+    if "torch.__version__" in files.get("setup.py", ""):  # and so it may choose a file by that
+        patterns = {one for one in patterns if "*" in one}
+    found: dict[str, str] = {}
+    for path in sorted(one for one in own if one.endswith((".cu", *CPP)) and files[one]):
+        *folders, name = path.split("/")
+        if _OTHER_DEVICES.search(f"{path} {files[path]}"):
+            continue
+        if parts.issuperset(folders) and any(fnmatchcase(name, one) for one in patterns):
+            found = dict.fromkeys(set(files[path].split()) - {"cuda"}, path) | found
+    vendored = {header for header in found if any(path.endswith(header) for path in files)}
+    return tuple(sorted(item for item in found.items() if item[0] not in vendored))
 
 
 def _helper(module: str, files: Mapping[str, str]) -> str:

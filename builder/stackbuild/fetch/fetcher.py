@@ -163,7 +163,7 @@ class Fetcher:
             fix = "Run once without --offline to download it, or import a bundle that has it."
             raise NetworkError(f"{name} is not in the store", fix=fix)
         failures: list[NetworkError] = []
-        for url in self._urls(artifact):
+        for url in self.urls(artifact):
             apt, share = artifact.kind == "deb", self._may_share(artifact, url)
             try:
                 self.store.download(url, name, sha256, artifact.size, apt=apt, share=share)
@@ -212,7 +212,7 @@ class Fetcher:
             raise StaleLockError(f"{tree.origin} no longer gives the locked files", fix=fix)
         return self.store.path(sha256)
 
-    def _urls(self, artifact: Artifact) -> list[str]:
+    def urls(self, artifact: Artifact) -> list[str]:
         if artifact.source == "url":
             return [self.mirrors.url(artifact.file)]
         if artifact.kind == "deb":

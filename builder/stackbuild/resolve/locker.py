@@ -63,6 +63,7 @@ def resolve(
         needs = apt_layers.needs(stack, choice, python)
         listed = [(one, tools[one.lock.name]) for one in pinned]
         python, stages = sdists.with_sdists(listed, python, previous.lock)
+        sdists.check_headers([one for one, _ in stages], python, fetcher)
         if _needs_legacy(stack, choice, base, [one for one, _ in stages]):
             on_legacy = stack.model_copy(update={"base": "legacy"})
             lock = resolve(on_legacy, choice, previous, fetcher, engine)

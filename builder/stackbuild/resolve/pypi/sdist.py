@@ -72,9 +72,9 @@ def is_telling(name: str, size: int) -> bool:
 
 
 def telling_text(name: str, content: bytes) -> str:
-    """Of code, only what concerns CUDA is kept."""
+    """Of code, only what concerns CUDA and PyTorch is kept."""
     if name.endswith(native.C_FILES):
-        return "cuda" if native.CUDA_HEADER.search(content) else ""
+        return native.includes(content)
     is_module = name.endswith(".py") and posixpath.basename(name) != "setup.py"
     return "" if is_module and not native.CUDA_WORDS.search(content) else decode(content)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from stackbuild.distributions.declared import Declared
-from stackbuild.distributions.native import C_FILES, CODE
+from stackbuild.distributions.native import CODE, includes_cuda
 from stackbuild.errors import InputError
 from stackbuild.host.text import decode
 from stackbuild.resolve.pypi.sdist import archive_entries, declared_by, is_telling, telling_text
@@ -64,9 +64,7 @@ def read_contents(archive: Path, name: str, subdirectory: str) -> SourceContents
         declared_by(files),
         is_package=not {"setup.py", "pyproject.toml"}.isdisjoint(files),
         compiles=any(path.endswith(CODE) for path in files),
-        uses_cuda=any(
-            path.endswith(".cu") or files[path] for path in files if path.endswith(C_FILES)
-        ),
+        uses_cuda=any(path.endswith(".cu") or includes_cuda(files, path) for path in files),
     )
 
 

@@ -1,13 +1,20 @@
 """The packages from an index that come with no wheel, and are compiled as if under `source`."""
 
+import io
+import re
+import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from stackbuild.check import Choice
 from stackbuild.distributions.declared import Declared, Native
-from stackbuild.errors import IncompatibleError
+from stackbuild.errors import IncompatibleError, NetworkError
 from stackbuild.facts.names import parse_gpu
 from stackbuild.facts.versions import key, minor
+from stackbuild.fetch.fetcher import Fetcher
+from stackbuild.fetch.ranges import NoRangesError, RemoteFile
 from stackbuild.host.text import joined
 from stackbuild.lock.model import Artifact, Compilation, Lock
 from stackbuild.resolve.pypi.resolver import Resolved
@@ -95,6 +102,44 @@ def chosen_architectures(one: Pinned, stack: Stack, choice: Choice) -> tuple[str
             f"`source: {{{one.lock.name}: {{sdist: {one.lock.version}}}}}`.",
         )
     return fitting
+
+
+def check_headers(pinned: Sequence[Pinned], python: Resolved, fetcher: Fetcher) -> None:
+    """Refuses code for another PyTorch, by a header that the stack's wheel does not have."""
+    wheels = (one for one in (*python.framework, *python.user) if one.kind == "wheel")
+    torch = next((one for one in wheels if one.name == "torch"), None)
+    asking = [
+        one
+        for one in pinned
+        if one.native.torch_headers and not (one.source.patches or one.source.path)
+        if one.source.cuda is not False
+    ]
+    if not (torch and asking and (headers := _headers(torch, fetcher))):
+        return
+    for one in asking:
+        for header, file in one.native.torch_headers:
+            if header not in headers:
+                raise IncompatibleError(
+                    f"{file} of {one.lock.name} {one.lock.version} includes <{header}>, which "
+                    f"torch {torch.version} does not have",
+                    fix=f"Use a torch of that release's time, or a release of {one.lock.name} of "
+                    "this torch's time; or list it under `source` with `patches`.",
+                )
+
+
+def _headers(torch: Artifact, fetcher: Fetcher) -> set[str]:
+    """From the wheel's list of files. Empty if that can't be had short of the whole download."""
+    with suppress(NetworkError, NoRangesError, zipfile.BadZipFile):
+        wheel: Path | io.BufferedReader = fetcher.store.path(torch.sha256)
+        if not fetcher.store.path(torch.sha256).is_file():
+            if not (urls := fetcher.urls(torch)):
+                return set()
+            wheel = io.BufferedReader(RemoteFile(fetcher.http, urls[0], torch.size))
+        with zipfile.ZipFile(wheel) as zipped:
+            names = zipped.namelist()
+        # Both torch/include and the C++ API's folder deep inside it are searched.
+        return {name[at.end() :] for name in names for at in re.finditer("/include/", name)}
+    return set()
 
 
 def notices(
