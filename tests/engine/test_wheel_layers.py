@@ -88,7 +88,7 @@ def test_what_a_template_does_beneath_the_wheels_stays(machine, opened, template
 
 
 def test_a_failed_download_ends_the_step_that_is_running(machine, template, without_numpy):
-    template("echo has begun; sleep 9999")
+    template(f"echo has begun; sleep 9999; ls {machine.home}")
 
     class NothingOnceBegun(dict):
         def get(self, path):
@@ -106,3 +106,4 @@ def test_a_failed_download_ends_the_step_that_is_running(machine, template, with
         settings.unlink()
     assert process.returncode == 3 and "can't download numpy" in said, said
     assert machine.containers() == []
+    until(lambda: not [one for one in machine.processes(process.pid) if "sleep" in one], 20)

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -90,11 +91,22 @@ def remove_folders(parent: Path, wanted: Callable[[str], bool]) -> None:
     """Those of `make_folder`, once nothing is mounted in them."""
     for folder in parent.glob("stackbuild-*"):
         if wanted(folder.name) and _has_receipt(folder):
+            _end_steps(folder.name)
             for mount in reversed(_mounts_in(folder)):
                 with suppress(OSError):
                     subprocess.run(["umount", "--lazy", mount], capture_output=True)
             if not _mounts_in(folder):
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_steps(mark: str) -> None:
+    """A step outlives a Podman that is ended, and a compiler would go on for hours. Its processes
+    are those that have the marked folder's `.containerenv` mounted as their own."""
+    own = re.compile(rf"/{mark}/\S+ /run/\.containerenv ".encode())
+    for mounts in Path("/proc").glob("[0-9]*/mountinfo"):
+        with suppress(OSError):
+            if own.search(mounts.read_bytes()):
+                os.kill(int(mounts.parent.name), signal.SIGKILL)
 
 
 def _has_receipt(folder: Path) -> bool:
