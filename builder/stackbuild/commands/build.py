@@ -206,7 +206,10 @@ class _Steps:
             file=file,
             audit=built.audit,
             reuse=not built.audit,
+            has_compiled=bool(built.binaries and built.binaries.have_compiled()),
         )
+        if built.binaries and result.cpu.status == "pass" and not result.warnings:
+            built.binaries.note_compiling()
         return replace(built, probe=result)
 
     def tag(self, file: StackFile, built: Built) -> BuildResult:
@@ -240,10 +243,9 @@ class _Steps:
         job = {}
         if builder := self.options.builder:
             job = builders.builder_options(builder, file, lock, self.lab, self.fetcher)
-        image, audit = image_build.assemble(
+        return image_build.assemble(
             file, lock, rendered, self.engine, self.fetcher, self.options.no_cache, job
         )
-        return Built(image, rendered.input_hash, audit=audit)
 
     def _record(self, built: Built) -> Record:
         records, handle = Records(self.fetcher.home), built.image.handle

@@ -1,13 +1,9 @@
 """From a rendered lock to an untagged, audited image."""
 
-import hashlib
-import json
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
@@ -15,12 +11,12 @@ from urllib.request import getproxies
 from filelock import FileLock
 
 from stackbuild.audit import LABEL, Audit, audit_image
-from stackbuild.audit.readers import is_of_interest
 from stackbuild.engine.interface import BuildJob, Engine, Image
-from stackbuild.errors import HostError, InputError, NetworkError
+from stackbuild.errors import HostError, NetworkError
 from stackbuild.facts.names import known_gpus
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.host.files import write_atomically
+from stackbuild.image.binaries import Binaries
+from stackbuild.image.outcome import Built
 from stackbuild.image.runner import BuildRunner
 from stackbuild.image.shortcut import Shortcut
 from stackbuild.image.space import check_space
@@ -34,8 +30,6 @@ from stackbuild.stack.load import StackFile
 
 Run = Callable[[Mapping[str, str]], Image]
 
-_OF_WHEELS_ALONE = ("user-bytecode", "user", "record")
-
 
 def assemble(
     file: StackFile,
@@ -45,21 +39,22 @@ def assemble(
     fetcher: Fetcher,
     no_cache: bool,
     job_options: Mapping[str, Any] = {},
-) -> tuple[Image, Audit]:
+) -> Built:
     name = file.latest.removeprefix("stackbuild/").replace(":", ".")
     with building(name, lock, rendered, engine, fetcher, no_cache, job_options) as run:
         framework, gpus = lock.target.framework, known_gpus(file.stack.gpus)
-        cache = AuditCache(file, lock, rendered, fetcher)
-        if not no_cache and (audit := cache.get()):
-            return run(_as_label(audit)), audit.for_gpus(gpus)
+        binaries = Binaries(file, lock, rendered, fetcher)
+        if not no_cache and (audit := binaries.audit()):
+            image, audit = run(_as_label(audit)), audit.for_gpus(gpus)
+            return Built(image, rendered.input_hash, audit=audit, binaries=binaries)
         image = run({})
         fetcher.reporter.step("Auditing its binaries")
         audit = audit_image(engine, image.handle, gpus, framework=framework, may_start=True)
-        cache.put(audit)
+        binaries.keep(audit)
         # The same Dockerfile again, all from the cache, to give the image its audit.
         labelled = run(_as_label(audit))
         engine.discard(image)
-        return labelled, audit
+        return Built(labelled, rendered.input_hash, audit=audit, binaries=binaries)
 
 
 @contextmanager
@@ -158,38 +153,3 @@ def _site_ca(rendered: Rendered, fetcher: Fetcher) -> Iterator[Path | None]:
 def _as_label(audit: Audit) -> dict[str, str]:
     """Without the sentences, whose wording must not decide an image's id."""
     return {LABEL: replace(audit, problems=(), notes=(), unserved=()).as_label()}
-
-
-class AuditCache:
-    def __init__(self, file: StackFile, lock: Lock, rendered: Rendered, fetcher: Fetcher) -> None:
-        self._cache = fetcher.cache
-        steps = [step.folder for step in rendered.steps if step.name not in _OF_WHEELS_ALONE]
-        layered = {step.wheel.package for step in rendered.steps if step.wheel}
-        small = (wheel for wheel in lock.layer("user", "wheel") if wheel not in layered)
-        wheels = [wheel.sha256 for wheel in small if _matters(fetcher.fetch(wheel))]
-        # Those steps' scripts and the image's variables are the lock's own, and may do anything.
-        rest = lock.recipe and lock.recipe.model_dump(include={"scripts", "path", "env"})
-        seen = [version("stackbuild"), lock.base.model_dump(), file.stack.env, steps, wheels, rest]
-        name = hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
-        self._path = None if rendered.customised else fetcher.cache.entry("audits", name)
-
-    def get(self) -> Audit | None:
-        if not (self._path and self._cache.is_intact(self._path)):
-            return None
-        try:
-            return Audit.from_label(self._path.read_text())
-        except (OSError, ValueError, InputError):
-            return None
-
-    def put(self, audit: Audit) -> None:
-        if self._path:
-            write_atomically(self._path, audit.as_label().encode())
-            self._cache.seal(self._path)
-
-
-def _matters(wheel: Path) -> bool:
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            return any(is_of_interest(f"/{name}") for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return True

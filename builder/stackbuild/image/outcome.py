@@ -1,13 +1,16 @@
 """What a build gives: an image, or an error."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stackbuild.audit import Audit
 from stackbuild.engine.interface import Image
 from stackbuild.errors import StackbuildError
 from stackbuild.lock.packages import Change
 from stackbuild.probe.result import ProbeError, ProbeResult
+
+if TYPE_CHECKING:
+    from stackbuild.image.binaries import Binaries
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Built:
     input_hash: str
     pulled: bool = False
     audit: Audit | None = None  # only of one that was built just now
+    binaries: "Binaries | None" = None  # likewise
     probe: ProbeResult | None = None
 
 

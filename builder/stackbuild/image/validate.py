@@ -61,12 +61,13 @@ def probe_and_record(
     require_gpu: bool = False,
     audit: "Audit | None" = None,
     reuse: bool = False,
+    has_compiled: bool = False,
 ) -> ProbeResult:
     """With `reuse`, an earlier pass of this image on the same GPUs and driver stands.
 
     The code of `file` is asked about each time and never recorded: others may share the image.
     """
-    expectation = Expectation(**labels.described(image.labels))
+    expectation = Expectation(**labels.described(image.labels), has_compiled=has_compiled)
     if file:
         expectation = replace(expectation, packages=named_packages(file.stack))
     result = _of_the_image(engine, image, expectation, fetcher, gpus, require_gpu, audit, reuse)

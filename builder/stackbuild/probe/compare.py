@@ -49,6 +49,7 @@ class Expectation:
     timeout: int | None = None  # seconds for the cpu stage, and for each GPU
     # The names under the stack's pip, conda and source. None if the image does not tell them.
     packages: tuple[str, ...] | None = ()
+    has_compiled: bool = False  # on this CPU, in an image with the same binaries
 
     @property
     def optional(self) -> tuple[str, ...]:

@@ -149,6 +149,7 @@ def make_plan(
         "jit_cache": None,
         "exercises": [(each.name, each.arguments) for each in exercises()] if device else [],
         "optional": expectation.optional,
+        "has_compiled": expectation.has_compiled and device == "cpu",
         "sonames": [*needs, *_ANY_RUNTIME],
         "imports": expectation.imports if device == "cpu" else (),
         "checks": expectation.checks if device == "cpu" else (),

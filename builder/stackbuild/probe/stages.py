@@ -1,6 +1,7 @@
 """The probe from end to end: audit, then the CPU, then each GPU."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from stackbuild.audit import Audit, audit_image
@@ -52,12 +53,7 @@ def probe_image(
     # This runs after a failed audit too: the framework's own error is the best explanation.
     reporter.step("Computing on the CPU")
     runner = Runner(engine, image, found, expectation, audit.needs + audit.optional)
-    transcript = _on_cpu(runner, stub())
-    imported = PackageFindings()
-    if expectation.packages != () and "import" in transcript.values:
-        reporter.step("Importing the stack's packages")
-        report = runner.importing("packages", stub(), packages=expectation.packages)
-        imported = judge_packages(report, runner.import_seconds)
+    transcript, imported = _compute_and_import(runner, stub(), reporter)
     cpu = _cpu_stage(runner, transcript, imported)
 
     if "fail" in (audited.status, cpu.stage.status):
@@ -99,6 +95,21 @@ def _audit_stage(audit: Audit) -> Stage:
         oldest = min(audit.ptx, key=key)
         parts.append(f"the driver can compile its kernels from {architectures([oldest])} on")
     return Stage("pass", "; ".join(parts))
+
+
+def _compute_and_import(
+    runner: Runner, stub: bytes, reporter: Reporter
+) -> tuple[Transcript, PackageFindings]:
+    """In two containers at once, since each starts with the slow import of the framework."""
+    if (packages := runner.expectation.packages) == ():
+        return _on_cpu(runner, stub), PackageFindings()
+    with ThreadPoolExecutor(1) as pool:
+        report = pool.submit(runner.importing, "packages", stub, packages=packages)
+        transcript = _on_cpu(runner, stub)
+        if "import" not in transcript.values:
+            return transcript, PackageFindings()
+        reporter.step("Importing the stack's packages")
+        return transcript, judge_packages(report.result(), runner.import_seconds)
 
 
 def _on_cpu(runner: Runner, stub: bytes) -> Transcript:

@@ -77,7 +77,8 @@ class Adapter(object):
         if self.on_gpu and torch.cuda.get_device_capability() < (7, 0):
             return "torch.compile needs a GPU of capability 7.0 or later"
         # Inductor needs C++ for the CPU but only C for a GPU, which is what the image is for.
-        whole = self.on_gpu or shutil.which(os.environ.get("CXX", "g++"))
+        has_cxx = shutil.which(os.environ.get("CXX", "g++"))
+        whole = self.on_gpu or (has_cxx and not self.has_compiled)
         try:
             function = torch.compile(
                 lambda x: torch.exp(x) * x + 1,
@@ -88,12 +89,13 @@ class Adapter(object):
             if re.search(r"Python 3.*not yet supported|not supported on Python 3", str(error)):
                 return "this PyTorch has no torch.compile for this Python"
             raise
-        if not whole:
-            compile_like_triton()
         result = self.fetch(function(self.tensor(values)))
-        return (
-            result if whole else (result, "traced, and a C extension built; the image has no g++")
-        )
+        if whole:
+            return result
+        if has_cxx:
+            return result, "only traced; an earlier image with the same binaries compiled it"
+        compile_like_triton()
+        return result, "traced, and a C extension built; the image has no g++"
 
     def fft(self, signal):
         if RELEASE < (1, 8) and not hasattr(torch, "fft"):

@@ -8,6 +8,7 @@ An adapter is a module `for_NAME` with a class `Adapter`, whose constructor impo
     libraries()  what the framework says of "cuda" and "cudnn": a version, or a soname to load;
                  and "linked_in", if it may hold them where no version can be read
     use(device)  choose "cpu" or "gpu" for what follows; raise rather than fall back
+    has_compiled is set for it: whether the same binaries have done the compiled step before
 
 and one method for each exercise in workload.py. Those return an array; or a remark on why there
 is none; or both, where they did something lesser; or None, where the exercise does not apply.
@@ -165,6 +166,7 @@ def load_adapter(journal, framework):
 
 def compute(journal, plan, framework):
     adapter = load_adapter(journal, framework)
+    adapter.has_compiled = plan["has_compiled"]
     try:
         journal.step("device", adapter.use, plan["device"])
         for name, arguments in plan["exercises"]:
