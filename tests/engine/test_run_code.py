@@ -76,6 +76,15 @@ def test_what_the_stack_asks_for_outside_comes_after_one_agreement(project, monk
     assert shell(f"echo $LAB_KEY; cd /data; touch x || ls {NAME}.yaml") == ["mine", f"{NAME}.yaml"]
 
 
+def test_a_link_into_the_callers_home_is_named_though_the_stack_has_a_home(project, monkeypatch):
+    monkeypatch.chdir(project)
+    (inside,) = shell("echo $HOME")
+    os.makedirs(f"..{inside}/sets")
+    os.symlink(f"..{inside}/sets", "data")
+    said = stackbuild("run", "--gpus=none", "--network=none", NAME, "--", "true").stderr
+    assert "data is a link to" in said and f":{inside}/sets" in said
+
+
 def test_pip_keeps_to_the_stacks_date_and_pins(project, monkeypatch):
     monkeypatch.chdir(project)
     script = "pip install -qU tqdm six; pip install -q 'numpy>=1.18'; pip freeze --user"

@@ -113,7 +113,9 @@ def set_up(
             )
         if site and (home := Mount(kept, container.env["HOME"])) in container.mounts:
             container = with_model_caches(container, home, fetcher.cache)
-        for notice in link_notices(workspace_of(container), container.mounts):
+        # The stack's home is where the caller's often is, but serves no link to ~/datasets.
+        serving = [mount for mount in container.mounts if mount.source != kept]
+        for notice in link_notices(workspace_of(container), serving):
             reporter.notice(notice)
     if site:
         stack = file.arguments if file else "STACK"
