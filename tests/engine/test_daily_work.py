@@ -15,7 +15,8 @@ import httpx
 import jsonschema
 import pytest
 
-from engine.commands import native, stackbuild
+from engine.commands import build, native, stackbuild
+from engine.small_stack import current_stack
 from stackbuild.host import shipped
 from stackbuild.settings import home
 
@@ -37,10 +38,14 @@ def project(tf_image, tmp_path, monkeypatch):
     Path("../sets/a.txt").write_text("data")
     shutil.copy(shipped.STACKS / f"{NAME}.lock", "stacks")
     Path(f"stacks/{NAME}.yaml").write_text(f"extends: {NAME}\ncode: ..\n")
-    before = {*(home() / "homes").glob(f"{NAME}-*")}
+    before = homes()
     yield folder
-    for kept in {*(home() / "homes").glob(f"{NAME}-*")} - before:
+    for kept in homes() - before:
         shutil.rmtree(kept)
+
+
+def homes():
+    return {path for name in (NAME, "current") for path in home().glob(f"homes/{name}-*")}
 
 
 @contextmanager
@@ -55,17 +60,17 @@ def served(*arguments):
         assert process.wait(60) == 0
 
 
-def output_of_first_cell(url):
+def output_of_cell(url, cell):
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed: apt install chromium")
     with playwright.sync_playwright() as started:
         page = started.chromium.launch(executable_path=chromium).new_page()
         page.set_default_timeout(180_000)
-        page.goto(url)
+        page.goto(f"{url}&reset")  # or it opens the tabs of an earlier start
         page.locator(".jp-LauncherCard[data-category=Notebook]").click()
         page.get_by_text("| Idle").wait_for()
-        page.locator(".jp-Notebook .cm-content").fill(CELL)
+        page.locator(".jp-Notebook .cm-content").fill(cell)
         page.keyboard.press("Shift+Enter")
         output = page.locator(".jp-OutputArea-output").filter(has_text="RAN")
         return output.inner_text().split()
@@ -83,7 +88,7 @@ def test_a_cell_imports_the_framework_on_the_stacks_python(network):
         listeners = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
         own = {one[1] for one in listeners if one[1].endswith(f":{address.port:04X}")}
         assert own == {f"0100007F:{address.port:04X}"}
-        assert output_of_first_cell(url)[1:] == [
+        assert output_of_cell(url, CELL)[1:] == [
             "1.13.1",
             "/opt/conda/bin/python",
             "/opt/conda/lib/python3.6/site-packages/six.py",
@@ -92,6 +97,18 @@ def test_a_cell_imports_the_framework_on_the_stacks_python(network):
         ]
         assert token not in subprocess.check_output(["ps", "-eww", "-o", "args"])
     assert Path("Untitled.ipynb").stat().st_uid == os.getuid()
+
+
+@pytest.mark.long
+def test_a_current_stack_gets_a_kernel_too_and_stays_as_it_is(project):
+    current_stack(project, "current")
+    built = build("current", "--no-probe")
+    before = {path: path.read_bytes() for path in Path("stacks").iterdir()}
+    cell = "import sys, jax\nprint('RAN', jax.numpy.arange(4).sum(), *sys.version_info[:2])"
+    with served("current") as url:
+        assert output_of_cell(url, cell)[1:] == ["6", "3", "13"]
+    assert {path: path.read_bytes() for path in before} == before
+    assert build("current", "--no-probe")["id"] == built["id"]
 
 
 def export(*arguments, **more):
@@ -138,7 +155,9 @@ def test_the_dev_containers_cli_starts_it(engine, monkeypatch):
         with socket.socket() as closed:  # or it would ask its makers' site about features
             closed.bind(("127.0.0.1", 0))
             proxy = {"https_proxy": "http://{}:{}".format(*closed.getsockname()), "no_proxy": ""}
-            said = subprocess.check_output([*command, *arguments], env=os.environ | proxy)
+            said = subprocess.check_output(
+                [*command, *arguments], env=os.environ | proxy, timeout=300
+            )
         return said.decode().splitlines()
 
     started = json.loads(cli("up")[-1])

@@ -72,22 +72,25 @@ def with_jupyter(
         "display_name": found.image.labels.get(labels.TITLE, "Python"),
         "language": "python",
     }
-    settings = _settings(port, has_own_network(container, engine))
+    is_apart = has_own_network(container, engine)
     files = {
         # Under the name that most notebooks ask for, where it also hides the server's own Python.
         f"{_SETTINGS}/kernels/python3/kernel.json": json.dumps(kernel).encode(),
-        f"{_SETTINGS}/server.json": json.dumps(settings).encode(),
+        f"{_SETTINGS}/server.json": json.dumps(_settings(port, is_apart)).encode(),
     }
     # -I keeps the stack's PYTHONPATH and the home's packages from the server, and not the kernel.
     bytecode = f"pycache_prefix={container.env['HOME']}/.cache/stackbuild-jupyter"
     python = (f"{_SERVER}/bin/python", "-I", "-X", bytecode)
     token = secrets.token_hex(24)  # in a variable: every user of a machine can read a command line
+    env = {**container.env, "JUPYTER_PATH": _SETTINGS, "JUPYTER_TOKEN": token}
+    if is_apart:  # then /tmp is its own too, and holds sockets where a mounted home may not
+        env["JUPYTER_RUNTIME_DIR"] = "/tmp/jupyter"
     served = replace(
         container,
         command=(*python, "-m", "jupyterlab", f"--config={_SETTINGS}/server.json"),
         mounts=(*container.mounts, *mounts),
         files={**container.files, **files},
-        env={**container.env, "JUPYTER_PATH": _SETTINGS, "JUPYTER_TOKEN": token},
+        env=env,
     )
     folder = PurePosixPath(container.workdir or WORKSPACE).relative_to(WORKSPACE)
     page = f"lab/tree/{quote(os.fsencode(folder))}" if folder.parts else "lab"
@@ -116,7 +119,8 @@ def _settings(port: int, is_apart: bool) -> dict[str, dict[str, object]]:
             "check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
         },
         # On a shared network, other users could listen to a kernel's output on its TCP ports.
-        "KernelManager": {"transport": "tcp" if is_apart else "ipc"},
+        # A current ipykernel warns of that on any network.
+        "KernelManager": {"transport": "ipc"},
     }
 
 
