@@ -126,7 +126,7 @@ def test_cupy_as_the_framework(folder):
     """Its host code is not optimised here, which shortens the build. Its kernels are."""
     stack = """\
 framework: cupy==13.6.0
-cuda: 12.6
+cuda: 12.4
 base: packages
 gpus: [T4]
 source:
