@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from source_fixtures import commit, git, setup_py, write_files
 from stackbuild.errors import IncompatibleError, InputError, NetworkError, StaleLockError
-from stackbuild.image.runner import first_error
+from stackbuild.image.runner import first_error, likely_causes
 from stackbuild.lock.model import Lock
 from stackbuild.resolve.source.contents import read_contents
 from stackbuild.resolve.source.origins import pin_sources
@@ -157,6 +157,8 @@ def test_the_first_real_error_is_found_among_its_echoes(tmp_path, prefix):
         "optional.c:1:1: fatal error: yaml.h: No such file or directory",
         step("compile"),
         "ImportError: optional thing, going on",
+        "  /tmp/tmpw2u7vn8y/a.cpp:1:10: fatal error: cudnn.h: No such file or directory",
+        "conftest.c:11:10: fatal error: ac_nonexistent.h: No such file or directory",
         "gcc -Werror=format -c error_handling.c",
         'k.cu(7): error: identifier "x" is undefined',
         "k.cu(9): error: second",
@@ -166,4 +168,6 @@ def test_the_first_real_error_is_found_among_its_echoes(tmp_path, prefix):
         f"Error: building at {step('compile')}",
     ]
     (tmp_path / "log").write_text("".join(f"{prefix}{line}\n" for line in lines))
-    assert first_error(tmp_path / "log")[:2] == lines[5:7]
+    assert first_error(tmp_path / "log")[:2] == lines[7:9]
+    causes = likely_causes(tmp_path / "log")
+    assert "yaml.h" in causes and "cudnn.h" not in causes

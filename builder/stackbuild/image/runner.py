@@ -1,6 +1,7 @@
 """Runs of the engine on one context: their log, their progress, and the error if one fails."""
 
 import re
+import tempfile
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,6 +36,8 @@ _ERRORS = (
     ),
     re.compile(r"^(#\d+ [\d.]+)? *[\w.]+(Error|Exception): |dpkg: error|^(#\d+ [\d.]+ )?E: "),
 )
+# A build looks for optional libraries by compiling a scratch file, and goes on if that fails.
+_TRIAL = re.compile(r"(/tmp/tmp\w{8}/[\w/]+|\bconftest|\b_configtest)\.\w+:\d+:")
 
 
 class StepError(BuildError):
@@ -103,7 +106,15 @@ class BuildRunner:
         whole = f"The whole log is in {self._log}."
         if is_full:
             return HostError(message, fix=f"The disk is full. {FREE_SPACE} {whole}")
-        return StepError(message, self._log, fix=f"{advice(self._log)}\n{whole}".lstrip())
+        return StepError(message, self._log, fix=f"{likely_causes(self._log)}\n{whole}".lstrip())
+
+
+def likely_causes(log: Path) -> str:
+    with tempfile.TemporaryDirectory() as folder:  # a framework's log is too long to hold
+        rest = Path(folder, "log")
+        with log.open("rb") as lines, rest.open("wb") as file:
+            file.writelines(one for one in lines if not _TRIAL.search(one.decode(errors="replace")))
+        return advice(rest)
 
 
 def first_error(log: Path) -> list[str]:
@@ -120,6 +131,8 @@ def first_error(log: Path) -> list[str]:
                 found.clear()
             if line.strip():
                 last.append(_shown(line))
+            if _TRIAL.search(line):
+                continue
             for rank, pattern in enumerate(_ERRORS):
                 if rank not in found and pattern.search(line, 0, 4 * _LONGEST):
                     found[rank] = number
