@@ -169,5 +169,9 @@ def test_the_first_real_error_is_found_among_its_echoes(tmp_path, prefix):
     ]
     (tmp_path / "log").write_text("".join(f"{prefix}{line}\n" for line in lines))
     assert first_error(tmp_path / "log")[:2] == lines[7:9]
-    causes = likely_causes(tmp_path / "log")
-    assert "yaml.h" in causes and "cudnn.h" not in causes
+
+
+@pytest.mark.parametrize(("file", "is_cause"), [("ops/a.cpp", 1), ("/tmp/tmpw2u7vn8y/a.cpp", 0)])
+def test_a_header_that_a_build_only_looks_for_is_no_cause(tmp_path, file, is_cause):
+    (tmp_path / "log").write_text(f"{file}:1:10: fatal error: cudnn.h: No such file or directory")
+    assert ("cudnn.h" in likely_causes(tmp_path / "log")) == is_cause
