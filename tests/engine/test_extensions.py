@@ -64,7 +64,8 @@ def test_a_wheel_outlasts_a_later_failure_and_other_packages(listing, tmp_path):
 
 def test_an_extension_without_kernels_fails_the_audit(listing, tmp_path):
     listing(CUDA_12, [shy(tmp_path, "os.path.exists('/dev/nvidia0')")])
-    assert "shy was compiled without GPU kernels" in log_of_build(expect=1)
+    log = log_of_build(expect=1)
+    assert "Compiling shy with" in log and "shy was compiled without GPU kernels" in log
 
 
 @pytest.mark.parametrize("parent", [CUDA_12, CUDA_11])
