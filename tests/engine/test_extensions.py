@@ -33,10 +33,12 @@ def listing(engine, tmp_path, monkeypatch):
     native(engine, "rmi", *(name for name in names if "/listed:" in name), check=False)
 
 
-def built():
+def built(engine):
     """The architectures of each compiled package, once the image has passed its probe."""
-    assert build("listed")["probe"]["cpu"]["status"] == "pass"
-    packages = json.loads(stackbuild("audit", "--json", "listed").stdout)["compiled"]
+    result = build("listed")
+    assert [result["probe"][stage]["status"] for stage in ("audit", "cpu")] == ["pass", "pass"]
+    (image,) = json.loads(native(engine, "image", "inspect", result["image"]))
+    packages = json.loads(image["Config"]["Labels"]["org.stackbuild.audit"])["compiled"]
     print(packages)
     assert stackbuild("run", "--gpus=none", "listed", "--", "sh", "-c", "! command -v nvcc")
     return {package["name"]: (package["sass"], package["ptx"]) for package in packages}
@@ -51,7 +53,7 @@ def shy(folder, detected="True"):
     return sdist_link(folder, "shy", SHY_EXTENSION | {"setup.py": setup})
 
 
-def test_a_wheel_outlasts_a_later_failure_and_other_packages(listing, tmp_path):
+def test_a_wheel_outlasts_a_later_failure_and_other_packages(engine, listing, tmp_path):
     extension, check = shy(tmp_path), "import shy; assert shy.gpu() == 80"
     late = "import time\ntime.sleep(45)\nraise SystemExit('broken')\n"
     listing(CUDA_12, [extension, sdist_link(tmp_path, "broken", {"setup.py": late})], check)
@@ -59,7 +61,7 @@ def test_a_wheel_outlasts_a_later_failure_and_other_packages(listing, tmp_path):
 
     listing(CUDA_12, [extension, "soundfile"], check)  # which brings an apt package
     assert "Compiling shy with" not in log_of_build()
-    assert built() == {"shy": (["8.0"], ["8.0"])}
+    assert built(engine) == {"shy": (["8.0"], ["8.0"])}
 
 
 def test_an_extension_without_kernels_fails_the_audit(listing, tmp_path):
@@ -69,7 +71,7 @@ def test_an_extension_without_kernels_fails_the_audit(listing, tmp_path):
 
 
 @pytest.mark.parametrize("parent", [CUDA_12, CUDA_11])
-def test_torch_scatter(listing, parent):
+def test_torch_scatter(engine, listing, parent):
     check = (
         "import torch, torch_scatter\n"
         "assert torch_scatter.cuda_version > 0\n"
@@ -77,15 +79,15 @@ def test_torch_scatter(listing, parent):
         "assert best.tolist() == [5, 2]"
     )
     listing(parent, ["torch-scatter"], check)
-    assert built() == {"torch-scatter": (["8.0"], ["8.0"])}
+    assert built(engine) == {"torch-scatter": (["8.0"], ["8.0"])}
 
 
-def test_causal_conv1d(listing):
+def test_causal_conv1d(engine, listing):
     listing(CUDA_12, ["causal-conv1d"], "import torch, causal_conv1d, causal_conv1d_cuda")
-    assert built() == {"causal-conv1d": (["8.0"], ["8.0"])}
+    assert built(engine) == {"causal-conv1d": (["8.0"], ["8.0"])}
 
 
-def test_mmcv_full(listing):
+def test_mmcv_full(engine, listing):
     check = (
         "import torch, mmcv.ops\n"
         "assert mmcv.ops.get_compiling_cuda_version().startswith('11.')\n"
@@ -93,15 +95,15 @@ def test_mmcv_full(listing):
         "assert mmcv.ops.nms(boxes, torch.tensor([.9, .8, .7]), 0.5)[1].tolist() == [0, 2]"
     )
     listing(CUDA_11, ["mmcv-full"], check)
-    assert built() == {"mmcv-full": (["8.0"], ["8.0"])}
+    assert built(engine) == {"mmcv-full": (["8.0"], ["8.0"])}
 
 
-def test_one_that_builds_on_others(listing):
+def test_one_that_builds_on_others(engine, listing):
     """These releases have no wheels for Python 3.12, and preshed includes the others' headers."""
     check = "from preshed.maps import PreshMap; map = PreshMap(); map[1] = 2; assert map[1] == 2"
     sources = listing(CUDA_12, ["preshed==3.0.8", "cymem==2.0.7", "murmurhash==1.0.9"], check)
     assert sources["preshed"]["builds_on"] == ["cymem", "murmurhash"]
-    assert built() == dict.fromkeys(sources, ([], []))
+    assert built(engine) == dict.fromkeys(sources, ([], []))
 
 
 @pytest.mark.parametrize("name", ["flash-attn", "mamba-ssm"])

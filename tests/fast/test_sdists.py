@@ -211,6 +211,28 @@ def test_a_release_without_its_kernels_source_gives_way_to_a_later_one(world):
         lock("source: {ops: {sdist: '1.0'}}")
 
 
+@pytest.mark.parametrize(
+    ("more", "lacking"), [({}, "csrc/ops.cpp"), ({"csrc/ops.cpp": ""}, None), ({"a.pyx": ""}, None)]
+)
+def test_an_sdist_may_have_its_kernels_and_lack_their_binding(more, lacking):
+    assert read("CUDAExtension('ops', ['csrc/ops.cpp', 'csrc/ops.cu'])", **more).lacking == lacking
+
+
+@pytest.mark.parametrize(
+    ("header", "more", "lacking"),
+    [
+        ("utils.cuh", {}, "utils.cuh"),
+        ("ball_query.h", {"csrc/ball_query.cpp": ""}, "ball_query.h"),
+        ("ball_query.h", {"csrc/ball_query.cpp": "", "include/ball_query.h": ""}, None),
+        ("cublas_v2.h", {}, None),
+        ("math.h", {"csrc/math.cpp": ""}, None),
+    ],
+)
+def test_an_sdist_may_lack_its_headers(header, more, lacking):
+    files = {"csrc/ops.cu": includes(f'#include "{header}"'.encode()), **more}
+    assert read(BUILD, **files).lacking == lacking
+
+
 def test_architectures_older_than_its_own_list(world):
     world.index.sdist("ops", "1.0", extension(FROM_AMPERE))
     for keys in ("pip: [ops]", "source: {ops: {sdist: '1.0'}}"):
@@ -254,7 +276,7 @@ def test_cuda_code_that_may_go_unused_is_neither_demanded_nor_passed_over(world)
     ],
 )
 def test_only_headers_that_are_sure_to_be_included_count(script, code, headers):
-    files = {"csrc/ops.cu": includes(code.encode()), "csrc/unused.cu": "TH/TH.h"}
+    files = {"csrc/ops.cu": includes(code.encode()), "csrc/unused.cu": "<TH/TH.h>"}
     assert [header for header, _ in read(script + BUILD, **files).torch_headers] == headers
 
 

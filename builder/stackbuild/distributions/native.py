@@ -8,10 +8,11 @@ import ast
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 from typing import Any, Final
 
 from stackbuild.distributions.declared import Native
@@ -26,7 +27,9 @@ CUDA_WORDS = re.compile(rb"CUDAExtension|nvcc|\.cu\b")
 _CUDA_HEADER = re.compile(rb"#\s*include\s*[<\"](cuda|cublas|cudnn|curand)\w*\.h")
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _DIRECTIVE = re.compile(
-    rb"^[ \t]*#[ \t]*(?:(if)|(endif)|include[ \t]*<((?:torch|ATen|c10|THC?)/[\w./]+)>)", re.M
+    rb"^[ \t]*#[ \t]*(?:(if)|(endif)|include[ \t]*"
+    rb'(<(?:torch|ATen|c10|THC?)/[\w./]+>|"[\w.]+\.(?:h|hpp|cuh)"))',
+    re.M,
 )
 _OTHER_DEVICES = re.compile(r"(\b|_)(hip|rocm|mps|metal|xpu|sycl|musa|mlu|npu)(\b|_)")
 _SIDE_FOLDERS = {"test", "tests", "doc", "docs", "examples"}
@@ -52,8 +55,8 @@ _LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Lin
 
 
 def includes(code: bytes) -> str:
-    """The word `cuda` if C code includes one of CUDA's headers, and then those of PyTorch that it
-    includes outside any #if."""
+    """The word `cuda` if C code includes one of CUDA's headers, and then what it includes outside
+    any #if, as it is written: PyTorch's headers, and those from its own folder."""
     found, depth = ["cuda"] if _CUDA_HEADER.search(code) else [], 0
     if any(header for _, _, header in _DIRECTIVE.findall(code)):
         for opens, closes, header in _DIRECTIVE.findall(_COMMENT.sub(b"", code)):
@@ -93,6 +96,7 @@ def read_native(files: Mapping[str, str]) -> Native:
         return replace(native, cpp=has_cpp and run.makes_extensions, switched_off=switched_off)
 
     texts = run.texts()
+    absent = _sure_includes(files, own, texts)
     helpers = [_helper(module, files) for module in run.imports(optional=True)]
     is_delegated = any("CUDAExtension" in one for one in helpers) and not any(
         map(_RUNS_TO_COMPILE.search, helpers)
@@ -107,7 +111,7 @@ def read_native(files: Mapping[str, str]) -> Native:
         switches=tuple(sorted(switches.items())),
         options=tuple(sorted(set(filter(_CUDA_OPTION.fullmatch, script.options)))),
         programs=("git",) if any(text.split(" ")[0] == "git" for text in texts) else (),
-        torch_headers=_torch_headers(files, own, texts),
+        torch_headers=tuple((one[1:-1], path) for one, path in absent.items() if one[0] == "<"),
     )
     if lacking := None if has_cu else run.lacking(files):
         return replace(native, cuda="kernels", lacking=lacking)
@@ -122,6 +126,7 @@ def read_native(files: Mapping[str, str]) -> Native:
             cuda="kernels",
             architectures=tuple(sorted(listed, key=float)) if is_fixed else (),
             oldest_cuda=run.oldest_cuda(),
+            lacking=run.lacking_binding(files) or _lacking_header(absent, files),
         )
     if run.cuda_extensions or (has_headers and names_toolkit):
         return replace(native, cuda="toolkit", oldest_cuda=run.oldest_cuda())
@@ -134,10 +139,11 @@ def has_code(files: Mapping[str, str]) -> bool:
     return any(path.endswith(CODE) and _SIDE_FOLDERS.isdisjoint(path.split("/")) for path in files)
 
 
-def _torch_headers(
+def _sure_includes(
     files: Mapping[str, str], own: Sequence[str], texts: Sequence[str]
-) -> tuple[tuple[str, str], ...]:
-    """Only of files whose folders and name the script spells, as unused ones are left about."""
+) -> dict[str, str]:
+    """Those that the sdist has no file for, each with a file that includes it. Only of files whose
+    folders and name the script spells, as unused ones are left about."""
     parts = {part for text in texts for part in text.split("/")}
     patterns = {posixpath.basename(text) for text in texts if len(text) < 200}
     if "torch.__version__" in files.get("setup.py", ""):  # and so it may choose a file by that
@@ -149,8 +155,23 @@ def _torch_headers(
             continue
         if parts.issuperset(folders) and any(fnmatchcase(name, one) for one in patterns):
             found = dict.fromkeys(set(files[path].split()) - {"cuda"}, path) | found
-    vendored = {header for header in found if any(path.endswith(header) for path in files)}
-    return tuple(sorted(item for item in found.items() if item[0] not in vendored))
+    return {
+        include: path
+        for include, path in sorted(found.items())
+        if not any(other.endswith(include[1:-1]) for other in files)
+    }
+
+
+def _lacking_header(absent: Iterable[str], files: Mapping[str, str]) -> str | None:
+    """setuptools packs an extension's sources and not its headers. A header is known for the
+    package's own by the ending .cuh, or by a source file of its name."""
+    if any(path.endswith((".h", ".hpp", ".cuh", ".h.in", ".pyx")) for path in files):
+        return None
+    stems = {PurePosixPath(path).stem for path in files if path.endswith(CODE)}
+    headers = (PurePosixPath(one.strip('"')) for one in absent if one.startswith('"'))
+    # A short name such as math.h may be the system's.
+    own = (h for h in headers if h.suffix == ".cuh" or ("_" in h.stem and h.stem in stems))
+    return next(map(str, own), None)
 
 
 def _helper(module: str, files: Mapping[str, str]) -> str:
@@ -282,6 +303,14 @@ class _Run:
             if re.fullmatch(r"[\w./-]+/[\w.-]+\.cu", text) and folder not in {*folders, "build"}:
                 return text
         return None
+
+    def lacking_binding(self, files: Mapping[str, str]) -> str | None:
+        """A C++ file that an extension lists, where the sdist has none, nor Cython to make one."""
+        if any(path.endswith((*CPP, ".pyx", ".i", ".cpp.in")) for path in files):
+            return None
+        parts = (part for call in self.cuda_extensions for part in ast.walk(call))
+        texts = (str(part.value) for part in parts if isinstance(part, ast.Constant))
+        return next((text for text in texts if re.fullmatch(r"[\w./-]*\w\.cpp", text)), None)
 
     def oldest_cuda(self) -> str | None:
         """From a test such as `if nvcc_version < Version("11.6"): raise`."""

@@ -31,7 +31,7 @@ _ERRORS = (
     re.compile(r"stackbuild-error: "),
     re.compile(
         r"[\d)]: (fatal |catastrophic )?error( #[\w-]+)?:|(nvcc|ptxas|nvlink) (fatal|error)|"
-        r"undefined reference to|ld: cannot find|CMake Error|Killed signal|"
+        r"undefined reference to|ld: cannot find|CMake Error|ninja: error|Killed signal|"
         r"internal compiler error|^(#\d+ [\d.]+ )?ERROR: (/|error loading|no such)"
     ),
     re.compile(r"^(#\d+ [\d.]+)? *[\w.]+(Error|Exception): |dpkg: error|^(#\d+ [\d.]+ )?E: "),
