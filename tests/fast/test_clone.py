@@ -15,7 +15,7 @@ from fast.conftest import Notices
 from stackbuild import api
 from stackbuild.cli import make_app
 from stackbuild.commands import new
-from stackbuild.fetch.clone import Remote
+from stackbuild.fetch.clone import Origin
 from stackbuild.host import git as host_git
 
 PASSWORD = "hunter=2/x@y"
@@ -120,21 +120,21 @@ def holders_of(secret, *folders):
     ],
 )
 def test_a_url_is_read_as_people_paste_it(typed, url, ref):
-    assert Remote.parse(typed) == Remote(url, ref, url)
-    assert Remote.parse(typed).folder == Path("b")
+    assert Origin.parse(typed) == Origin(url, ref, url)
+    assert Origin.parse(typed).folder == Path("b")
     for login in (
         ("bob:hunter", "hunter", "bob:hun/t@er", "bob:hun/ter", "b@lab.example:hun@ter")
         if url.startswith("https")
         else ()
     ):
-        remote = Remote.parse(typed.replace("://", f"://{login}@"))
-        assert remote == Remote(url, ref, url.replace("://", f"://{quote(login, safe=':')}@"))
+        remote = Origin.parse(typed.replace("://", f"://{login}@"))
+        assert remote == Origin(url, ref, url.replace("://", f"://{quote(login, safe=':')}@"))
 
 
 @pytest.mark.parametrize("typed", ["ftp://h.example/a", "https://h.example", "file:///a@--help"])
 def test_anything_else_is_refused(typed):
     with pytest.raises(api.InputError):
-        Remote.parse(typed)
+        Origin.parse(typed)
 
 
 def test_the_command_clones_and_writes_a_stack_whose_code_is_the_clone(origin):

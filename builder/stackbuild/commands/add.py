@@ -6,7 +6,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from stackbuild.errors import InputError
-from stackbuild.facts.frameworks import frameworks
 from stackbuild.facts.names import parse_framework
 from stackbuild.lock.model import Manager
 from stackbuild.progress import SILENT, Reporter
@@ -53,9 +52,8 @@ def _refuse_repeats(lines: Sequence[str]) -> None:
 def _is_framework(change: StackChange, line: str) -> bool:
     """A link to a build of it, or an extra of it, is a line under `pip` like any other."""
     asked = Requirement(values.requirement(line))
-    aliases = frameworks()[parse_framework(change.file.stack.framework).name].aliases
     is_plain = not (asked.url or asked.marker) and (asked.specifier or not asked.extras)
-    return bool(is_plain) and asked.name in map(package_name, aliases)
+    return bool(is_plain) and change.is_framework(asked.name)
 
 
 def _with_framework(change: StackChange, line: str, reporter: Reporter) -> StackChange:

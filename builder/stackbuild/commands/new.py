@@ -13,7 +13,7 @@ from stackbuild.errors import IncompatibleError, InputError
 from stackbuild.facts.frameworks import frameworks
 from stackbuild.facts.names import NVIDIA_BUILD, FrameworkRequest
 from stackbuild.facts.versions import minor
-from stackbuild.fetch.clone import Remote, clone, is_url
+from stackbuild.fetch.clone import Origin, clone, is_url
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host import project
 from stackbuild.host.files import Output
@@ -96,7 +96,7 @@ def new(
     question = Question(requirement or "", cuda, cudnn, python, tuple(gpus), driver, base)
     day = date.fromisoformat(values.day(as_of)) if as_of else None
     if from_path and is_url(from_path):
-        from_path = _cloned(Remote.parse(str(from_path), ref), clone_to, reporter)
+        from_path = _cloned(Origin.parse(str(from_path), ref), clone_to, reporter)
     elif ref or clone_to:
         fix = "For a repository on this machine, give its file:// URL."
         raise InputError("--ref and --clone-to are for `--from URL`", fix=fix)
@@ -120,10 +120,10 @@ def new(
     return for_repository(draft)
 
 
-def _cloned(remote: Remote, clone_to: str | Path | None, reporter: Reporter) -> Path:
-    folder = Path(clone_to or remote.folder)
+def _cloned(origin: Origin, clone_to: str | Path | None, reporter: Reporter) -> Path:
+    folder = Path(clone_to or origin.folder)
     with Fetcher(load_settings(), reporter) as fetcher:
-        clone(remote, folder, fetcher)
+        clone(origin, folder, fetcher)
     return folder
 
 
@@ -223,7 +223,7 @@ def check_stack_path(
     if path and path.suffix not in SUFFIXES:
         raise InputError(f"a stack's file must end in .yaml or .yml, and {path} does not")
     if from_path and is_url(from_path):
-        from_path = clone_to or Remote.parse(str(from_path)).folder
+        from_path = clone_to or Origin.parse(str(from_path)).folder
     name = stack_name(Path(from_path)) if from_path else ""
     if path or name:
         may_exist = force or not from_path

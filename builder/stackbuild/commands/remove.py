@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stackbuild.errors import InputError
-from stackbuild.facts.frameworks import frameworks
-from stackbuild.facts.names import parse_framework
 from stackbuild.host.text import abridged
 from stackbuild.lock.model import Lock, Manager, read_lock
 from stackbuild.lock.packages import BY_STACK, BY_WHEEL, named
@@ -70,7 +68,7 @@ def _list_with(change: StackChange, name: str, asked: Manager | None) -> Manager
         flags = " or ".join(f"--{manager}" for manager in found if manager != "pip")
         fix = f"Pass {flags}." if flags else f"Leave out --{asked}."
         raise InputError(f"{name} is listed under {' and '.join(found)}", where=where, fix=fix)
-    if name in map(package_name, frameworks()[parse_framework(stack.framework).name].aliases):
+    if change.is_framework(name):
         fix = f"For another version, run `stackbuild add {change.file.arguments} {name}==VERSION`."
         raise InputError(f"{name} is the stack's framework", where=where, fix=fix)
     lock = pins_for(change.original, None)

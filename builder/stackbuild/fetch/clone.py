@@ -34,7 +34,7 @@ def is_url(place: str | Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Remote:
+class Origin:
     url: str
     """With no credential. It alone is shown and stored."""
     ref: str | None
@@ -71,12 +71,12 @@ class Remote:
         return Path(re.sub(r"[^\w.+-]+", "-", unquote(last)).strip(".-") or "repository")
 
 
-def clone(remote: Remote, folder: Path, fetcher: Fetcher) -> None:
+def clone(origin: Origin, folder: Path, fetcher: Fetcher) -> None:
     """The folder appears only when it is whole. One that is there already is never touched, and
     serves if it is a clone of that repository at that revision."""
-    shown = remote.url + (f" at {remote.ref}" if remote.ref else "")
+    shown = origin.url + (f" at {origin.ref}" if origin.ref else "")
     if os.path.lexists(folder):
-        if _is_clone_of(remote, folder):
+        if _is_clone_of(origin, folder):
             fetcher.reporter.notice(f"{folder} is a clone of {shown} already. Reading that.")
             return
         raise InputError(
@@ -85,25 +85,25 @@ def clone(remote: Remote, folder: Path, fetcher: Fetcher) -> None:
             f"`--from {as_argument(str(folder))}`.",
         )
     if not git.program():
-        raise HostError(f"cloning {remote.url} takes `git`, which is not on PATH")
+        raise HostError(f"cloning {origin.url} takes `git`, which is not on PATH")
     fetcher.reporter.step(f"Cloning {shown} into {folder}")
-    options, env = [*PATIENCE, *_way_to(remote, fetcher)], git_environment(fetcher.settings)
-    is_here = remote.url.startswith("file:")
+    options, env = [*PATIENCE, *_way_to(origin, fetcher)], git_environment(fetcher.settings)
+    is_here = origin.url.startswith("file:")
 
     with Output(folder, fix="Name another folder with --clone-to.").staged() as partial:
 
         def in_clone(*arguments: str) -> CompletedProcess[bytes]:
             return git.run(*options, "-C", str(partial), *arguments, env=env)
 
-        done = git.run(*options, "clone", "--quiet", "--", remote.url, str(partial), env=env)
+        done = git.run(*options, "clone", "--quiet", "--", origin.url, str(partial), env=env)
         if done.returncode:
-            message = f"can't clone {remote.url}: {_cause(done)}"
+            message = f"can't clone {origin.url}: {_cause(done)}"
             raise InputError(message) if is_here else NetworkError(message, fix=_LOGIN_FIX)
-        if remote.ref and in_clone("checkout", "--quiet", remote.ref, "--").returncode:
+        if origin.ref and in_clone("checkout", "--quiet", origin.ref, "--").returncode:
             # A commit on no branch, or a pull request's ref, comes only when it is asked for.
-            is_fetched = not in_clone("fetch", "--quiet", "origin", remote.ref).returncode
+            is_fetched = not in_clone("fetch", "--quiet", "origin", origin.ref).returncode
             if not is_fetched or in_clone("checkout", "--quiet", "FETCH_HEAD", "--").returncode:
-                raise InputError(f"{remote.url} has no branch, tag or commit {remote.ref}")
+                raise InputError(f"{origin.url} has no branch, tag or commit {origin.ref}")
         if (partial / ".gitmodules").exists():
             if not is_here:  # or a stranger's submodule could name a repository on this machine
                 env["GIT_ALLOW_PROTOCOL"] = env["GIT_ALLOW_PROTOCOL"].replace(":file", "")
@@ -114,9 +114,9 @@ def clone(remote: Remote, folder: Path, fetcher: Fetcher) -> None:
             record.unlink()
 
 
-def _way_to(remote: Remote, fetcher: Fetcher) -> list[str]:
+def _way_to(origin: Origin, fetcher: Fetcher) -> list[str]:
     """git is given the plain URL, which it stores, and a rule that holds for this command only."""
-    plain, real = remote.url, remote.url_with_login
+    plain, real = origin.url, origin.url_with_login
     if real == plain:
         real = fetcher.mirrors.url(plain)
     if real == plain:
@@ -129,7 +129,7 @@ def _way_to(remote: Remote, fetcher: Fetcher) -> list[str]:
     return [*rule, "-c", "credential.helper="] if redact(real) != real else rule
 
 
-def _is_clone_of(remote: Remote, folder: Path) -> bool:
+def _is_clone_of(origin: Origin, folder: Path) -> bool:
     def plain(url: str) -> str:
         return redact(url.strip()).rstrip("/").removesuffix(".git")
 
@@ -138,9 +138,9 @@ def _is_clone_of(remote: Remote, folder: Path) -> bool:
 
     if not os.path.lexists(folder / ".git"):
         return False
-    if plain(git.query(folder, "config", "remote.origin.url")) != plain(remote.url):
+    if plain(git.query(folder, "config", "remote.origin.url")) != plain(origin.url):
         return False
-    return not remote.ref or commit(remote.ref) == commit("HEAD") != ""
+    return not origin.ref or commit(origin.ref) == commit("HEAD") != ""
 
 
 def _cause(done: CompletedProcess[bytes]) -> str:

@@ -44,6 +44,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def escaped(text: str) -> str:
+    """A stranger's text on one line, with nothing that a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def as_argument(text: str) -> str:
     """For a command that the user is told to type."""
     if os.name != "nt":

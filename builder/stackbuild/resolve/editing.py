@@ -10,6 +10,8 @@ from typing import Literal, Self
 
 from stackbuild.engine.select import lazy_engine
 from stackbuild.errors import InputError, StackbuildError
+from stackbuild.facts.frameworks import frameworks
+from stackbuild.facts.names import parse_framework
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host import project
 from stackbuild.host.files import Output
@@ -78,6 +80,10 @@ class StackChange:
     def lines(self, manager: Manager, name: str) -> list[str]:
         """Those that name the package, also by inheritance."""
         return [one for one in getattr(self.file.stack, manager) if package_name(one) == name]
+
+    def is_framework(self, name: str) -> bool:
+        aliases = frameworks()[parse_framework(self.file.stack.framework).name].aliases
+        return name in map(package_name, aliases)
 
     def places(self, key: Manager | Literal["without"], name: str) -> list[tuple[str, int]]:
         """Where the file itself names the package, the last first."""

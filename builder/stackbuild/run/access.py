@@ -18,7 +18,7 @@ from stackbuild.engine.interface import Container, Mount
 from stackbuild.errors import InputError
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import write_atomically
-from stackbuild.host.text import as_argument, joined
+from stackbuild.host.text import as_argument, escaped, joined
 from stackbuild.progress import Reporter
 from stackbuild.stack import values
 from stackbuild.stack.load import StackFile
@@ -51,7 +51,7 @@ class Agreements:
     """
 
     def __init__(self, cache: Cache, owner: str, answer: bool | None, reporter: Reporter) -> None:
-        self._cache, self._owner = cache, shown(owner)
+        self._cache, self._owner = cache, escaped(owner)
         self._answer, self._reporter = answer, reporter
 
     def allow(self, file: StackFile, requests: Sequence[str]) -> bool:
@@ -109,7 +109,7 @@ def granted(
         code = None if code_is_outside else code
     if absent := next((mount for mount in mounts if not mount.source.exists()), None):
         raise InputError(
-            f"`run` mounts {shown(str(absent.source))}, which this machine does not have",
+            f"`run` mounts {escaped(str(absent.source))}, which this machine does not have",
             where=str(file.location.path),
             fix=f"Make it, or mount another with `-v {as_argument(f'FOLDER:{absent.target}')}`.",
         )
@@ -157,19 +157,14 @@ def _refuse_unlikely_code(folder: Path, file: StackFile, here: Path) -> None:
     else:
         return
     raise InputError(
-        shown(f"`code` names {folder}, which is not mounted because {cause}"),
+        escaped(f"`code` names {folder}, which is not mounted because {cause}"),
         where=str(file.location.path),
-        fix=f"If it really is the project's folder, add `-v {shown(as_argument(str(folder)))}`.",
+        fix=f"If it really is the project's folder, add `-v {escaped(as_argument(str(folder)))}`.",
     )
 
 
 def _described(source: Path, place: str, read_only: bool) -> str:
-    return shown(f"{source} (as {place}, to read{'' if read_only else ' and write'})")
-
-
-def shown(text: str) -> str:
-    """A stranger's path on one line, with nothing that a terminal would act on."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return escaped(f"{source} (as {place}, to read{'' if read_only else ' and write'})")
 
 
 def with_ports(container: Container, ports: Sequence[str], reporter: Reporter) -> Container:

@@ -21,10 +21,9 @@ from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.tools import driver_stub
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import Output, write_atomically
-from stackbuild.host.text import joined
+from stackbuild.host.text import escaped, joined
 from stackbuild.image.find import Found
 from stackbuild.render import labels
-from stackbuild.run.access import shown
 from stackbuild.run.container import WORKSPACE, workspace_of
 from stackbuild.run.editable import PYTHON
 
@@ -78,7 +77,7 @@ def write_devcontainer(
     text = json.dumps(_document(container, found, options, engine), indent=2) + "\n"
     if line := next((line for line in text.splitlines() if "${" in line), None):
         message = f"an editor would fill in the ${{...}} of {line.strip()}"
-        raise InputError(shown(message), fix="Rename it.")
+        raise InputError(escaped(message), fix="Rename it.")
     output.write(text.encode())
     if engine.command != "docker":
         fetcher.reporter.notice(

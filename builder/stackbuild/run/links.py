@@ -9,8 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from stackbuild.engine.interface import Mount
-from stackbuild.host.text import as_argument
-from stackbuild.run.access import shown
+from stackbuild.host.text import as_argument, escaped
 
 # Every run pays for the search, and a project may hold a data set.
 _DEPTH = 3
@@ -36,7 +35,7 @@ def link_notices(workspace: Mount, mounts: Sequence[Mount]) -> list[str]:
     ]
     if len(needed) > _MOST_NAMED:
         notices[-1] += f" There are {len(needed) - _MOST_NAMED:,} more such links."
-    return list(map(shown, notices))
+    return list(map(escaped, notices))
 
 
 def _links(top: Path) -> Iterator[Path]:
