@@ -127,6 +127,14 @@ def test_what_lies_outside_is_given_only_after_agreement(text, named):
     assert grant(file, User(says=True)) == grant(file) != (run, code)
 
 
+def test_a_folder_that_anyone_may_write_to_is_no_project(write):
+    file = load(write("tmp/stacks/s.yaml", STACK + "run: {mounts: ['..:/t']}"))
+    assert grant(file)[0].mounts
+    (Path.home() / "tmp").chmod(0o1777)
+    with pytest.raises(InputError, match="asks for more"):
+        grant(file)
+
+
 def test_an_agreement_covers_one_stack_and_nothing_that_is_added_or_changed():
     os.symlink("../../sets", "link")
     agreed = "run: {mounts: ['link:/s:ro'], env: [A, B]}"

@@ -61,11 +61,11 @@ def settings_files(start: Path = Path()) -> list[Path]:
 def _upwards(start: Path) -> Iterator[Path]:
     yield start
     for parent in start.resolve().parents:
-        if not _is_everyones(parent):
+        if not is_everyones(parent):
             yield parent if start.is_absolute() else Path(os.path.relpath(parent))
 
 
-def _is_everyones(folder: Path) -> bool:
+def is_everyones(folder: Path) -> bool:
     """Anyone could leave settings in a folder such as /tmp, and so choose our mirrors."""
     mode = folder.stat().st_mode if os.path.isdir(folder) else 0
     return bool(mode & stat.S_IWOTH and mode & stat.S_ISVTX)

@@ -18,6 +18,7 @@ from stackbuild.engine.interface import Container, Mount
 from stackbuild.errors import InputError
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import write_atomically
+from stackbuild.host.project import is_everyones
 from stackbuild.host.text import as_argument, escaped, joined
 from stackbuild.progress import Reporter
 from stackbuild.stack import values
@@ -126,7 +127,7 @@ def _project_folders(file: StackFile, here: Path) -> list[Path]:
     if not file.location.shipped:
         own = file.location.path.parent.resolve()
         folders += [_checkout(own), own.parent if own.name == "stacks" else None]
-    return [here, *(folder for folder in folders if folder and not _holds_home(folder))]
+    return [here, *(one for one in folders if one and not (_holds_home(one) or is_everyones(one)))]
 
 
 def _checkout(folder: Path) -> Path | None:
