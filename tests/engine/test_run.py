@@ -72,6 +72,15 @@ def test_a_stack_has_one_private_home_and_keeps_its_own_env(lab, pinned):
     assert pinned in shell("true").stderr
 
 
+def test_the_proxys_login_reaches_a_stack_only_by_agreement():
+    def seen(*options):
+        env = {"https_proxy": "http://me:hunter2@127.0.0.1:9"}
+        return run(NAME, *options, "--", "env", env=env).stdout
+
+    assert "https_proxy=http://127.0.0.1:9" in (first := seen()) and "hunter2" not in first
+    assert "hunter2" in seen("--agree")
+
+
 def test_another_projects_image_is_not_offered(built, pinned):
     small_stack(Path(), NAME, "env: {PROJECT: other}\n")
     message = stackbuild("run", NAME, expect=2).stderr

@@ -10,7 +10,7 @@ from stackbuild.engine.interface import Container, Mount
 from stackbuild.errors import InputError
 from stackbuild.host.cache import Cache
 from stackbuild.progress import Reporter
-from stackbuild.run.access import Agreements, granted, with_ports
+from stackbuild.run.access import Agreements, granted, with_ports, withheld_logins
 from stackbuild.run.home import with_model_caches
 from stackbuild.run.links import link_notices
 from stackbuild.stack.load import load
@@ -156,6 +156,19 @@ def test_what_the_user_types_takes_the_place_of_what_the_stack_asks():
     assert not run.mounts and not run.env
     with pytest.raises(InputError, match="this machine does not have"):
         grant(file, answer=True)
+
+
+def test_a_login_is_withheld_until_the_user_agrees_and_stops_no_run():
+    site = {"PIP_INDEX_URL": "https://me:hunter2@index.example/simple", "no_proxy": "localhost"}
+
+    def withheld(file, user):
+        cache = Cache(Path.home() / "cache")
+        return withheld_logins(file, site, Agreements(cache, file.name, None, user))
+
+    assert withheld(stack(""), user := User()) == {"PIP_INDEX_URL": "https://index.example/simple"}
+    assert "--agree" in user.notices[0] and "hunter2" not in str(vars(user))
+    assert not withheld(load("tf1.13-cu10.0"), User())
+    assert not withheld(stack(""), User(says=True)) and not withheld(stack(""), User())
 
 
 def test_a_port_that_is_in_use_does_not_stop_a_second_run():

@@ -12,6 +12,6 @@ account, folder, proxy and certificates are added to the container, and the imag
   that whole project, which is made importable wherever the user stands.
 - A stack's *home* is a folder in the cache that lasts between runs. `pip install` goes there, and
   locked packages still come first unless the user prefers the home.
-- An *agreement* is the user's leave for one stack to have a folder outside the project, or one of
-  the caller's variables.
+- An *agreement* is the user's leave for one stack to have a folder outside the project, one of
+  the caller's variables, or the login of their index or proxy.
 """

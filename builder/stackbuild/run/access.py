@@ -1,19 +1,21 @@
 """What a stack may reach on this machine: its `run` key, its `code`, and the user's agreement.
 
 A stack may be a stranger's, and whatever runs in its image can read what is mounted or passed. So
-folders outside the project, and the caller's variables, are given only once the user has agreed.
+folders outside the project, and the caller's variables and logins, are given only once the user has
+agreed.
 """
 
 import hashlib
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from stackbuild.code.package import DESCRIPTIONS
+from stackbuild.credentials import redact
 from stackbuild.engine.interface import Container, Mount
 from stackbuild.errors import InputError
 from stackbuild.host.cache import Cache
@@ -55,7 +57,8 @@ class Agreements:
         self._cache, self._owner = cache, escaped(owner)
         self._answer, self._reporter = answer, reporter
 
-    def allow(self, file: StackFile, requests: Sequence[str]) -> bool:
+    def allow(self, file: StackFile, requests: Sequence[str], *, needed: bool = True) -> bool:
+        """Raises if what is `needed` has been neither agreed to nor given up."""
         if not requests:
             return True
         if self._answer is False:
@@ -67,10 +70,15 @@ class Agreements:
             agreed = path.read_text("utf-8", "replace").splitlines()[1:]
         if not (new := [one for one in requests if one not in agreed]):
             return True
-        wish = "\n  ".join([f"{file.name} asks for more than its project:", *new])
+        asks = "asks for more than its project" if needed else "would also get"
+        wish = "\n  ".join([f"{file.name} {asks}:", *new])
         question = f"{wish}\nWhatever runs in its image can use these. Agree, now and from now on?"
         if not (self._answer or self._reporter.confirm(question)):
-            fix = "If you trust the stack, pass --agree once. To go on without, pass --no-agree."
+            trust = "If you trust the stack, pass --agree once."
+            if not needed:
+                self._reporter.notice(f"Going on without {joined(new, 'and')}. {trust}")
+                return False
+            fix = f"{trust} To go on without, pass --no-agree."
             raise InputError(wish, where=str(file.location.path), fix=fix)
         write_atomically(path, "\n".join([self._owner, *agreed, *new, ""]).encode(), mode=0o600)
         self._reporter.notice(
@@ -115,6 +123,17 @@ def granted(
             fix=f"Make it, or mount another with `-v {as_argument(f'FOLDER:{absent.target}')}`.",
         )
     return run.model_copy(update={"mounts": tuple(mounts), "env": tuple(names)}), code
+
+
+def withheld_logins(
+    file: StackFile, site: Mapping[str, str], agreements: Agreements
+) -> dict[str, str]:
+    """The variables of the caller's index and proxy that the stack may have only without their
+    login. It has not asked for them, and most runs need neither, so a refusal is no error."""
+    public = {name: redact(url) for name, url in site.items() if redact(url) != url}
+    requests = [escaped(f"your login for {url}") for url in dict.fromkeys(public.values())]
+    is_given = file.location.shipped or agreements.allow(file, requests, needed=False)
+    return {} if is_given else public
 
 
 def _project_folders(file: StackFile, here: Path) -> list[Path]:

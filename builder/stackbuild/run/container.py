@@ -23,7 +23,14 @@ from stackbuild.probe.fitness import labelled_contents, obstacles
 from stackbuild.probe.runner import jit_cache
 from stackbuild.progress import Reporter
 from stackbuild.render import labels
-from stackbuild.run.access import Agreements, granted, parse_mount, parse_variable, with_ports
+from stackbuild.run.access import (
+    Agreements,
+    granted,
+    parse_mount,
+    parse_variable,
+    with_ports,
+    withheld_logins,
+)
 from stackbuild.run.editable import with_project
 from stackbuild.run.home import (
     hidden_modules,
@@ -42,7 +49,11 @@ WORKSPACE = "/workspace"
 _CA_BUNDLE = "/etc/ssl/stackbuild-site.pem"
 _INIT = "/opt/stackbuild-init"
 _NAMES_SHOWN = 5
-_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_PROXIES = [
+    spelt
+    for one in ("http", "https", "ftp", "no")
+    for spelt in (f"{one}_proxy", f"{one.upper()}_PROXY")
+]
 
 
 def asked_for(
@@ -92,11 +103,16 @@ def set_up(
     """With the stack's `run` and `code`, and the caller's account, home and site. `here` is the
     folder that the user works in."""
     reporter, file, code = fetcher.reporter, _stack_of(found), None
+    routes = _unless_set(_index_and_proxy(fetcher), found.image)
+    withheld: dict[str, str] = {}
     if file:
         agreements = Agreements(fetcher.cache, _owner(found, file), agree, reporter)
         run, code = granted(file, asked, here, agreements, can_mount=not engine.remote)
         asked = _with_run(asked, run, engine, reporter, starts_now)
-    container = replace(asked, env={}, shm_bytes=_shared_memory())
+        unasked = {name: url for name, url in routes.items() if name not in asked.env}
+        withheld = withheld_logins(file, unasked, agreements)
+    passed = (*asked.passed, *(name for name in _PROXIES if name in routes.keys() - withheld))
+    container = replace(asked, env={}, passed=passed, shm_bytes=_shared_memory())
     site = site_packages(found) if labels.INPUTS in found.image.labels else None
     if engine.remote:
         reporter.notice("The engine is on another machine, so no folder of this one is mounted.")
@@ -120,8 +136,8 @@ def set_up(
     if site:
         stack = file.arguments if file else "STACK"
         container = with_pip_rules(container, found, stack, keep_pins=not prefer_home)
-    container = _with_site(container, found.image, fetcher)
-    return replace(container, env={**container.env, **asked.env})
+    container = _with_authorities(container, found.image, fetcher)
+    return replace(container, env={**routes, **withheld, **container.env, **asked.env})
 
 
 def ready_to_attach(
@@ -247,21 +263,23 @@ def _as_locked(
     return with_locked_first(container, found)
 
 
-def _with_site(container: Container, image: Image, fetcher: Fetcher) -> Container:
+def _index_and_proxy(fetcher: Fetcher) -> dict[str, str]:
     """So that `pip install` works inside as it does outside. None of this is in the image."""
     env = {name: os.environ[name] for name in _PROXIES if name in os.environ}
     if proxy := fetcher.http.proxy():
         env["PIP_PROXY"] = proxy
     if (index := fetcher.mirrors.index("pypi")).startswith("http"):
         env["PIP_INDEX_URL"] = index
-    files: Mapping[str, bytes] = {}
-    if authorities := fetcher.http.ca_files():
-        bundles = [Path(certifi.where()), *authorities]
-        files = {_CA_BUNDLE: b"\n".join(path.read_bytes() for path in bundles)}
-        env |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), _CA_BUNDLE)
-    env = _unless_set(env, image) | dict(container.env)
-    passed = (*container.passed, *(name for name in _PROXIES if name in env))
-    return replace(container, env=env, files={**files, **container.files}, passed=passed)
+    return env
+
+
+def _with_authorities(container: Container, image: Image, fetcher: Fetcher) -> Container:
+    if not (authorities := fetcher.http.ca_files()):
+        return container
+    bundle = b"\n".join(path.read_bytes() for path in (Path(certifi.where()), *authorities))
+    env = dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), _CA_BUNDLE)
+    files = {_CA_BUNDLE: bundle, **container.files}
+    return replace(container, env=_unless_set(env, image) | dict(container.env), files=files)
 
 
 def _with_jit_cache(container: Container, image: Image, engine: Engine) -> Container:
