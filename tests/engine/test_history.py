@@ -23,8 +23,10 @@ from servers import Handler, serve
 from stackbuild import api
 from stackbuild.api import UntrustedError, WithdrawnError
 from stackbuild.fetch.registry import Remote
+from stackbuild.image.find import find_image
 from stackbuild.progress import Reporter
 from stackbuild.publish import cosign, history, tags
+from stackbuild.run.container import asked_for, on_image
 
 long = pytest.mark.long
 
@@ -159,6 +161,25 @@ def test_withdrawing_and_going_back_with_no_key(site, served):
     assert site.withdraw("train", ci, undo=True).changed
     assert site.pull(by=desk).id == second.id
     assert before.items() <= served.tags(f"{site.registry.partition('/')[2]}/train").items()
+
+
+def test_a_machine_that_has_heard_of_a_withdrawal_says_so_when_it_runs_the_image(site):
+    ci, desk = site.keyless, site.trusting
+    site.push(1, ci)
+    name = f"train:{hash_of(site.push(2, ci))}"
+    site.pull(by=desk)
+
+    def said_by_run():
+        site.pull(by=desk)
+        with desk.engine() as engine:
+            found = find_image(name, None, engine, notices := Notices())
+            on_image(asked_for(()), found, "none", engine, notices)
+        return str(notices)
+
+    site.withdraw(name, ci, reason="NaN on the V100")
+    assert "NaN on the V100" in said_by_run()
+    site.withdraw(name, ci, undo=True)
+    assert "withdrawn" not in said_by_run()
 
 
 def test_plain_cosign_accepts_the_image_and_its_attestations(signed, program, keys):

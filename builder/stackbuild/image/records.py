@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 from stackbuild.host import shipped
 from stackbuild.host.cache import Cache
-from stackbuild.host.files import write_atomically
+from stackbuild.host.files import recall, remember, write_atomically
 
 Level = Literal["rendered", "locked", "built", "probed-cpu", "probed-gpu"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -91,6 +91,15 @@ class Records:
         if self.level(input_hash) != "built":
             return None
         return next(filter(None, (record.failure for record in self._of(input_hash))), None)
+
+    def withdrawal(self, input_hash: str) -> str | None:
+        """What the lab's registry last said of these inputs, if they are withdrawn there."""
+        return (recall(self._root / input_hash / "withdrawn") or b"").decode() or None
+
+    def note_withdrawal(self, input_hash: str, message: str) -> None:
+        """An empty message takes it back."""
+        if message != (self.withdrawal(input_hash) or ""):
+            remember(self._root / input_hash / "withdrawn", message.encode())
 
     def touch(self, input_hash: str, handle: str) -> None:
         """Note that the image is in use, for `prune` to go by."""

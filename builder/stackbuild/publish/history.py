@@ -24,7 +24,7 @@ from stackbuild.fetch.http import NotFoundError
 from stackbuild.fetch.registry import Manifest, Remote
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import recall, remember
-from stackbuild.image.records import LEVELS, Level
+from stackbuild.image.records import LEVELS, Level, Records
 from stackbuild.oci.references import DIGEST
 from stackbuild.progress import Reporter
 from stackbuild.publish import tags
@@ -105,9 +105,13 @@ class History:
         return next(self.events([tag]), None)
 
     def withdrawal(self, inputs: str) -> Event | None:
-        # Those of other inputs are read too, so that they are kept.
-        changes = [e for e in self.events(["withdrawn", "restored"]) if e.inputs == inputs]
-        return changes[0] if changes and changes[0].action == "withdrawn" else None
+        """Those of other inputs are read too, so that they are kept, and `run` can tell of them."""
+        last = {e.inputs: e for e in reversed(list(self.events(["withdrawn", "restored"])))}
+        standing = {one: event for one, event in last.items() if event.action == "withdrawn"}
+        for one in last:
+            message = f"{self.remote.name}:{one} was {standing[one]}" if one in standing else ""
+            Records(self._cache.home).note_withdrawal(one, message)
+        return standing.get(inputs)
 
     def before(self, image: Published) -> list[str]:
         """The inputs that its moving tag had earlier, newest first, but for those that a rollback

@@ -17,6 +17,7 @@ from stackbuild.fetch.tools import driver_stub, init_program
 from stackbuild.host.gpus import detect
 from stackbuild.host.text import abridged, as_argument
 from stackbuild.image.find import Found
+from stackbuild.image.records import Records
 from stackbuild.image.validate import hardware_of
 from stackbuild.probe import with_stub
 from stackbuild.probe.fitness import labelled_contents, obstacles
@@ -41,6 +42,7 @@ from stackbuild.run.home import (
     with_pip_rules,
 )
 from stackbuild.run.links import link_notices
+from stackbuild.settings import home as cache_home
 from stackbuild.stack import values
 from stackbuild.stack.load import StackFile, load
 from stackbuild.stack.model import Run
@@ -83,6 +85,10 @@ def on_image(
     if found.record:
         found.refuse_failure(found.record.failure_on(hardware_of(selection, host)), engine)
     is_ours = labels.INPUTS in found.image.labels
+    if is_ours and (
+        withdrawal := Records(cache_home()).withdrawal(found.image.labels[labels.INPUTS])
+    ):
+        reporter.notice(withdrawal)
     contents = labelled_contents(found.image.labels) if is_ours else None
     for obstacle in obstacles(contents, selection, host, engine):
         reporter.notice(obstacle)
