@@ -22,6 +22,7 @@ from stackbuild.engine.embedded import embedded_obstacle
 from stackbuild.engine.select import open_engine
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host import shipped
+from stackbuild.host.cache import Cache
 from stackbuild.image.find import LOCK_IN_IMAGE, current_inputs
 from stackbuild.image.records import Record, Records
 from stackbuild.lock.model import Target, read_lock
@@ -145,6 +146,7 @@ def machine(env=None):
     ours, folder = load_settings().home, Path(tempfile.mkdtemp(prefix="lab-"))
     home = folder / "home"
     (home / "podman").mkdir(parents=True)
+    Cache(home).claim(home / "podman")  # or it would pass for another program's folder
     # Downloads and Podman's programs are shared, which saves minutes. Images are not.
     for shared in (*ours.glob("store"), *(p.parent for p in ours.glob("podman/*/installed"))):
         (home / shared.relative_to(ours)).symlink_to(shared)
