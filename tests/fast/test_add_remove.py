@@ -117,6 +117,7 @@ def test_apt_and_conda_have_their_own_lists(world):
     [
         (api.add, ["bbb", "absent"], "as they were"),
         (api.add, ["aaa==3"], "as they were"),
+        (api.add, ["Python==3.11"], "key `python`"),
         (api.add, ["aaa=1"], "pip pins with"),
         (api.add, ["aaa>1", "aaa<3"], "the same package"),
         (api.add, ["https://me:hunter2@example.org/a-1.tar.gz"], "holds a login"),

@@ -16,6 +16,7 @@ from stackbuild.facts import gpus
 from stackbuild.facts.gpus import Gpu
 from stackbuild.facts.names import known_gpus, parse_gpu
 from stackbuild.lock.model import read_lock
+from stackbuild.lock.packages import Change, describe
 
 STACK = "framework: torch==1.13.1\nbase: packages\npython: 3.10\nas_of: 2023-01-01\n"
 
@@ -363,3 +364,10 @@ def test_a_version_that_was_edited_in_the_lock_fails_the_check_and_is_put_back(w
         api.lock("s.yaml", check=True)
     assert f"gave {name} as 1.1, but pinned the file of 1.0" in relock()[1]
     assert Path("s.lock").read_text() == whole
+
+
+def test_dozens_of_apt_packages_that_go_share_a_paragraph():
+    gone = [Change(f"lib{number}", "1", None, "apt") for number in range(30)]
+    own, paragraph, *more = describe([Change("tqdm", "4", None, "pip"), *gone])
+    assert own == "Removed tqdm 4" and paragraph.startswith("Removed 30 apt packages: lib0, lib1,")
+    assert len(more) < 3

@@ -71,6 +71,9 @@ def _with_package(
 ) -> StackChange:
     line = PARSERS[manager](typed)
     name, wanted = package_name(line), change.packages()
+    if (manager, name) == ("pip", "python"):
+        fix = f"Set it there, and run `stackbuild lock {change.file.arguments}`."
+        raise InputError("Python's version is the stack's key `python`, not a package", fix=fix)
     wanted[manager].append(line)
     restored = change.unlisted("without", name)
     is_restored = restored.lines(manager, name) != change.lines(manager, name)

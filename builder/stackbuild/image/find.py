@@ -119,7 +119,7 @@ def _of_stack(file: StackFile, base: str | None, engine: Engine, reporter: Repor
     if file.lock_path and not inputs:
         fix = f"Run `stackbuild lock {file.arguments}`, and build it."
     if latest and not pulled and (owner := _other_owner(latest, file, engine)):
-        message = f"{engine.name} has no image of {file.name}: {file.latest} is that of {owner}"
+        message = f"{engine.title} has no image of {file.name}: {file.latest} is that of {owner}"
         raise InputError(message, fix=fix)
     if latest:
         raise StaleLockError(
@@ -128,7 +128,7 @@ def _of_stack(file: StackFile, base: str | None, engine: Engine, reporter: Repor
         )
     if not base and engine.image(f"{file.repository}:packages"):
         fix = f"It is built on the packages base: add `--base packages`. Or: {fix}"
-    raise InputError(f"{engine.name} has no image of {file.name}", fix=fix + _or_pull(file.name))
+    raise InputError(f"{engine.title} has no image of {file.name}", fix=fix + _or_pull(file.name))
 
 
 def _holds_the_lock(image: Image, file: StackFile, engine: Engine) -> bool:

@@ -225,7 +225,7 @@ def _files(lock: Lock) -> dict[tuple[str, Manager | None, bool], tuple[str, str]
 
 
 def describe(found: Sequence[Change]) -> list[str]:
-    """A line for each change. Dozens of new packages share a paragraph, so that they don't bury
+    """A line for each change. Dozens that come or go share a paragraph, so that they don't bury
     the rest, and the apt and conda packages of a first lock are only counted."""
     is_first = any(
         (one.name, one.manager, one.old, one.in_image) == ("python", "conda", None, True)
@@ -240,9 +240,18 @@ def describe(found: Sequence[Change]) -> list[str]:
         elif len(added) > _MOST_LINES and (is_first or manager != "pip"):
             items = (f"{c.name}=={c.new}" if manager == "pip" else c.name for c in added)
             names = list(dict.fromkeys(items))
-            text = f"Added {len(names)} {manager} packages: {', '.join(names)}"
-            lines += textwrap.wrap(text, 96, subsequent_indent="  ", break_on_hyphens=False)
+            lines += _paragraph("Added", manager, names)
         else:
             added = []
-        lines += (str(change) for change in own if change not in added)
+        removed = [change for change in own if change.new is None]
+        if len(removed) > _MOST_LINES and manager != "pip":
+            lines += _paragraph("Removed", manager, list(dict.fromkeys(c.name for c in removed)))
+        else:
+            removed = []
+        lines += (str(change) for change in own if change not in added + removed)
     return lines
+
+
+def _paragraph(verb: str, manager: str | None, names: Sequence[str]) -> list[str]:
+    text = f"{verb} {len(names)} {manager} packages: {', '.join(names)}"
+    return textwrap.wrap(text, 96, subsequent_indent="  ", break_on_hyphens=False)
