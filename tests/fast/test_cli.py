@@ -210,3 +210,8 @@ def test_a_name_too_long_for_a_file_is_bad_input(cli, command):
 def test_the_public_functions_have_types_that_resolve():
     functions = list(filter(inspect.isfunction, (getattr(api, name) for name in api.__all__)))
     assert functions and all("return" in typing.get_type_hints(one) for one in functions)
+
+
+def test_the_list_of_commands_cuts_no_summary_short():
+    listing = CliRunner().invoke(make_app(), ["--help"], terminal_width=78).stdout
+    assert "jupyter" in listing and "..." not in listing.partition("Commands:")[2]

@@ -28,7 +28,7 @@ def export(
     engine: options.Engine = None,
     json: options.Json = False,
 ) -> None:
-    """Write an image archive, a SIF, a bundle, an SBOM or a devcontainer.json."""
+    """Write an archive, a SIF, a bundle, an SBOM or a dev container."""
     result = api.export(
         image,
         output,

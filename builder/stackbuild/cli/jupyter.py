@@ -25,7 +25,7 @@ def jupyter(
     gpus: options.Gpus = None,
     engine: options.Engine = None,
 ) -> None:
-    """Serve JupyterLab with the stack as its kernel, and print its URL."""
+    """Serve JupyterLab on the stack, and print its URL."""
     # The engine has put the terminal in raw mode, where a line does not return by itself.
     end = "\r\n" if sys.stdout.isatty() else "\n"
     code = api.jupyter(

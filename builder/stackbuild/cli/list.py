@@ -14,7 +14,9 @@ _VERSIONS = ("STACK", "FRAMEWORK", "CUDA", "CUDNN", "PYTHON")
 
 
 def list_stacks(
-    glob: Annotated[str, options.stack_argument(help="Such as 'tf*', or a stack's path.")] = "*",
+    glob: Annotated[
+        str, options.stack_argument(help="Such as 'tf*', or a stack's path.", metavar="GLOB")
+    ] = "*",
     registry: Annotated[
         str | None, Option(help="List what is published there.", metavar="HOST[/PREFIX]")
     ] = None,

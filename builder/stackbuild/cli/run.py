@@ -16,7 +16,8 @@ def run(
         list[str] | None, Argument(metavar="[-- COMMAND...]", help="A shell if there is none.")
     ] = None,
     port: Annotated[
-        list[str] | None, Option("--port", "-p", help="Publish [[ADDRESS:]HOST:]PORT. Repeatable.")
+        list[str] | None,
+        Option("--port", "-p", metavar="[[ADDRESS:]HOST:]PORT", help="Publish it. Repeatable."),
     ] = None,
     mount: options.Mounts = None,
     env: options.Variables = None,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from stackbuild import api
 
 
-def stack_argument(help: str, metavar: str | None = None) -> Any:
+def stack_argument(help: str, metavar: str = "STACK") -> Any:
     """One that the shell completes with the names of stacks."""
     return Argument(help=help, metavar=metavar, autocompletion=_complete)
 
@@ -27,10 +27,16 @@ Conda = Annotated[bool, Option("--conda", help="They are conda's packages.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Base = Annotated[
     str | None,
-    Option(help="nvidia, packages, legacy or an image, with a lock and a tag of its own."),
+    Option(
+        metavar="BASE",
+        help="nvidia, packages, legacy or an image, with a lock and a tag of its own.",
+    ),
 ]
 Engine = Annotated[
-    str | None, Option(help="docker, podman, embedded or apptainer. [env: STACKBUILD_ENGINE]")
+    str | None,
+    Option(
+        metavar="ENGINE", help="docker, podman, embedded or apptainer. [env: STACKBUILD_ENGINE]"
+    ),
 ]
 Registry = Annotated[
     str | None,
@@ -43,17 +49,31 @@ Require = Annotated[
         metavar="LEVEL",
     ),
 ]
-Gpus = Annotated[str | None, Option(help="all, none, or indexes or UUIDs with commas.")]
-Cuda = Annotated[str | None, Option(help="The toolkit's or wheel's CUDA, not nvidia-smi's.")]
-Cudnn = Annotated[str | None, Option(help="The cuDNN version.")]
-Python = Annotated[str | None, Option(help="The Python version.")]
-Gpu = Annotated[list[str] | None, Option(help="A GPU's name or compute capability. Repeatable.")]
-Driver = Annotated[str | None, Option(help="The NVIDIA driver's version, such as 535.")]
-Mounts = Annotated[
-    list[str] | None, Option("--mount", "-v", help="Mount FOLDER[:PLACE][:ro]. Repeatable.")
+Gpus = Annotated[
+    str | None, Option(metavar="GPUS", help="all, none, or indexes or UUIDs with commas.")
 ]
-Variables = Annotated[list[str] | None, Option("--env", "-e", help="Set NAME[=VALUE]. Repeatable.")]
-Network = Annotated[str | None, Option(help="The engine's network: host, none, ...")]
+Cuda = Annotated[
+    str | None, Option(metavar="VERSION", help="The toolkit's or wheel's CUDA, not nvidia-smi's.")
+]
+Cudnn = Annotated[str | None, Option(metavar="VERSION", help="The cuDNN version.")]
+Python = Annotated[str | None, Option(metavar="VERSION", help="The Python version.")]
+Gpu = Annotated[
+    list[str] | None, Option(metavar="NAME", help="A GPU's name or compute capability. Repeatable.")
+]
+Driver = Annotated[
+    str | None, Option(metavar="VERSION", help="The NVIDIA driver's version, such as 535.")
+]
+Mounts = Annotated[
+    list[str] | None,
+    Option("--mount", "-v", metavar="FOLDER[:PLACE][:ro]", help="Mount it. Repeatable."),
+]
+Variables = Annotated[
+    list[str] | None,
+    Option("--env", "-e", metavar="NAME[=VALUE]", help="Set it, or pass yours on. Repeatable."),
+]
+Network = Annotated[
+    str | None, Option(metavar="NAME", help="The engine's network: host, none, ...")
+]
 PreferHome = Annotated[
     bool, Option("--prefer-home", help="Let packages in the stack's home hide locked ones.")
 ]
