@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from engine_double import unopened
 from stackbuild import api
 from stackbuild.check import Question
-from stackbuild.cli import main
+from stackbuild.cli import main, make_app
 from stackbuild.engine import embedded
 from stackbuild.engine.docker import Docker
 from stackbuild.engine.gpus import select_gpus

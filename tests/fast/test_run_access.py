@@ -128,7 +128,8 @@ def test_what_lies_outside_is_given_only_after_agreement(text, named):
 
 
 def test_a_folder_that_anyone_may_write_to_is_no_project(write):
-    file = load(write("tmp/stacks/s.yaml", STACK + "run: {mounts: ['..:/t']}"))
+    write("tmp/stacks/s.yaml", STACK + "run: {mounts: ['..:/t']}")
+    file = load(Path.home() / "tmp/stacks/s.yaml")
     assert grant(file)[0].mounts
     (Path.home() / "tmp").chmod(0o1777)
     with pytest.raises(InputError, match="asks for more"):

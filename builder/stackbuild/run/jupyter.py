@@ -109,6 +109,7 @@ def _settings(port: int, is_apart: bool) -> dict[str, dict[str, object]]:
             "answer_yes": True,
             "root_dir": WORKSPACE,
             "log_level": "WARN",
+            "tornado_settings": {"page_config_data": {"buildCheck": False}},  # it has no Node
             "terminado_settings": {"shell_command": ["bash"]},  # a login shell would reset PATH
         },
         "LabApp": {
