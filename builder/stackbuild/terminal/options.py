@@ -81,7 +81,7 @@ Agree = Annotated[
     bool | None,
     Option(
         "--agree/--no-agree",
-        help="Give the stack the outside folders and variables that it lists, or go on without.",
+        help="Give the stack its outside folders, your variables and logins, or go on without.",
         show_default=False,
     ),
 ]
