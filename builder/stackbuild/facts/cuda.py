@@ -25,6 +25,8 @@ class Toolkit:
     min_capability: str
     max_capability: str
     max_gcc: str
+    safe_gcc: str
+    """If not empty, later ones are accepted, and then fail on the pybind11 that PyTorch brings."""
     cudnn_majors: tuple[str, ...]
 
     @property
@@ -43,6 +45,7 @@ def toolkits() -> dict[str, Toolkit]:
             row["min_capability"],
             row["max_capability"],
             row["max_gcc"],
+            row["safe_gcc"],
             items(row["cudnn_majors"]),
         )
         for row in table("cuda")

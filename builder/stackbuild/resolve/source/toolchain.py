@@ -86,7 +86,7 @@ class Toolchains:
         )
 
     def _gcc(self, one: Pinned, nvcc: str | None, debs: Installed) -> str:
-        """The one asked for; else the distribution's own, or its newest that nvcc accepts."""
+        """The one asked for; else the distribution's own, or its newest that nvcc works with."""
         kit, asked = toolkit(nvcc) if nvcc else None, one.source.tools.get("gcc")
         newest = kit.max_gcc if kit else ""
 
@@ -101,7 +101,9 @@ class Toolchains:
         usual.add(["g++"], f"compiling {one.lock.name}")
         own = [gcc for gcc in _GCCS if f"g++-{gcc}" in usual.present]
         wanted = [minor(asked) if key(asked) < (5,) else major(asked)] if asked else [*own, *_GCCS]
-        fitting = (gcc for gcc in wanted if not newest or within(gcc, f"-{newest}"))
+        fitting = [gcc for gcc in wanted if not newest or within(gcc, f"-{newest}")]
+        if kit and kit.safe_gcc:
+            fitting.sort(key=lambda gcc: key(gcc) > key(kit.safe_gcc))
         if found := next(filter(offers, fitting), None):
             return found
         need = f"gcc {asked}" if asked else "a gcc"
@@ -137,9 +139,9 @@ class Toolchains:
         kept = [*self.cuda_layer, *self.pins]
         packages, absent = conda_layers.solve_toolchain(self.channels, name, cuda, self.glibc, kept)
         if absent:
-            self.fetcher.reporter.notice(
-                f"conda-forge has no {joined(absent, 'or')} for CUDA {cuda}, so {name} is compiled "
-                "without those headers. If it needs them, use `base: nvidia`."
+            self.fetcher.reporter.hint(
+                f"conda-forge has no {joined(absent, 'or')} for CUDA {cuda}. If a package needs "
+                "those headers to compile, use `base: nvidia`."
             )
         present = {artifact.name for artifact in self.cuda_layer}
         packages = conda_layers.not_in_wheels(packages, self.cuda_wheels)
