@@ -15,11 +15,15 @@ from fast.world import World
 from made_up_packages import Packages
 from source_fixtures import SHY_EXTENSION, setup_py, write_files
 from stackbuild import api
+from stackbuild.distributions.declared import Declared, write_cached
 from stackbuild.distributions.native import includes, read_native
 from stackbuild.errors import IncompatibleError
 from stackbuild.host import shipped
+from stackbuild.host.cache import Cache
 from stackbuild.lock.model import read_lock
 from stackbuild.resolve import conda_layers
+from stackbuild.resolve.pypi.sdist import declared_by, telling_text
+from stackbuild.settings import load_settings
 
 STACK = "framework: torch==2.5.1\nbase: packages\npython: 3.10\nas_of: 2025-01-01\n"
 HEAD = "import os, sys, torch\nfrom torch.utils.cpp_extension import CUDAExtension\n"
@@ -49,6 +53,8 @@ def extension(before=""):
         ("os.getenv('KERNELS') is not None", {"KERNELS": "1"}),
         ("not os.getenv('BUILD_NO_CUDA') and os.getenv('SKIP_CUDA_EXT') != '1'", {}),
         ("os.getenv('FORCE_ONLY_CUDA', '0') == '0'", {}),
+        ("'CUDA_HOME' in os.environ", {}),
+        ("os.getenv('TORCH_CUDA_ARCH_LIST') and os.getenv('FAST')", {"FAST": "1"}),
     ],
 )
 def test_the_switches_that_lead_to_the_kernels_are_set(test, switches):
@@ -67,6 +73,8 @@ def test_tools_follow_from_what_the_build_will_run():
     assert "its_sdk" not in native.imports and native.build_requires == ["ninja", "setuptools<81"]
     by_cmake = {"pyproject.toml": "requires = ['scikit-build-core']", "a.cpp": ""}
     assert read_native(by_cmake).build_requires == ["cmake", "ninja"]
+    by_shell = {"setup.py": "os.system(f'cd {a}\\n  cmake {b}\\n  make')", "a.cpp": ""}
+    assert read_native(by_shell).build_requires == ["cmake"]
 
 
 def test_a_switch_that_leads_to_an_error_is_left_off():
@@ -149,8 +157,8 @@ def world(server, write, monkeypatch):
     return world
 
 
-def lock(keys):
-    Path("s.yaml").write_text(STACK + keys)
+def lock(keys, stack=STACK):
+    Path("s.yaml").write_text(stack + keys)
     api.lock("s.yaml", reporter=(notices := Notices()))
     sources = {one.name: one for one in read_lock(Path("s.lock")).sources}
     return sources, " ".join(notices)
@@ -209,6 +217,54 @@ def test_a_release_without_its_kernels_source_gives_way_to_a_later_one(world):
     assert "`source: {never: {git: URL, ref: TAG}}`" in refused.value.fix
     with pytest.raises(IncompatibleError, match=r"lacks csrc/ops\.cu"):
         lock("source: {ops: {sdist: '1.0'}}")
+
+
+def test_optional_kernels_that_an_sdist_lacks_stay_switched_off(world):
+    script = f"{HEAD}if os.getenv('BUILD_CUDA_EXTENSIONS', '0') == '1':\n    {BUILD}"
+    world.index.sdist("ops", "1.0", {"setup.py": script})
+    sources, notices = lock("pip: [ops]")
+    assert not sources and read_lock(Path("s.lock")).layer("user", "sdist")
+    assert "without its optional CUDA code, since its sdist lacks csrc/ops.cu" in notices
+    assert not lock("source: {ops: {sdist: '1.0'}}")[0]["ops"].switches
+
+
+@pytest.mark.parametrize(
+    ("code", "added"),
+    [
+        ("import lower_ops.sub as sub, other", ["lower-ops", "other"]),
+        ("from . import (\n    first,  # a, b\n    inner,\n)", ["lower-ops"]),
+        ("from ops.inner import name", ["lower-ops"]),
+        ("try:\n    import other\nexcept ImportError:\n    pass", []),
+        ("import unnamed, dataclasses, numpy\nfrom ... import other", []),
+    ],
+)
+def test_what_an_extension_imports_and_only_mentions_is_required(code, added):
+    declared = ["numpy<2", "other; extra == 'test'"]
+    info = "Name: ops\n" + "".join(f"Requires-Dist: {one}\n" for one in declared)
+    modules = {"ops/__init__.py": code, "ops/inner.py": "from lower_ops import a"}
+    files = extension() | {"tests/__init__.py": "import other"}
+    files["PKG-INFO"] = f"{info}\nRun `pip install dataclasses numpy lower-ops ops`."
+    files |= {path: telling_text(path, text.encode()) for path, text in modules.items()}
+    assert declared_by(files).requires == (*declared, *added)
+
+
+def test_an_sdist_that_an_earlier_release_read_is_read_again(world):
+    world.index.sdist("ops", "1.0", extension())
+    sdist = lock("pip: [ops]")[0]["ops"].archive
+    write_cached(Cache(load_settings().home), sdist.sha256, Declared())
+    Path("s.lock").unlink()
+    assert lock("pip: [ops]")[0]["ops"].kernels
+
+
+@pytest.mark.parametrize(("torch", "gcc"), [("2.1.2", "11"), ("2.5.1", "12")])
+def test_an_early_nvcc_12_gets_the_gcc_with_which_it_reads_pybind11(world, torch, gcc):
+    world.index.add("torch", "2.1.2")
+    world.index.sdist("ops", "1.0", extension())
+    for name in ("gcc-11", "g++-11"):
+        world.deb(name, "1")
+    for name in conda_layers._COMPILER:
+        world.conda(name, "12.1")
+    assert lock("pip: [ops]", STACK.replace("2.5.1", torch))[0]["ops"].gcc == gcc
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ class Native:
     architectures: tuple[str, ...] = ()  # those that setup.py fixes, the oldest first
     torch_headers: tuple[tuple[str, str], ...] = ()  # each with a file that can't do without it
     oldest_cuda: str | None = None
-    lacking: str | None = None  # a file that it compiles and its author left out
+    lacking: str | None = None  # a file of its CUDA code that its author left out
 
     @property
     def is_extension(self) -> bool:
@@ -68,6 +68,11 @@ class Native:
     @property
     def needs_cuda(self) -> bool:
         return self.cuda in ("kernels", "toolkit")
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether it lacks a file, and can't be built without its CUDA code either."""
+        return bool(self.lacking) and self.needs_cuda
 
     @property
     def build_requires(self) -> list[str]:
@@ -84,6 +89,7 @@ class Declared:
     build_imports: tuple[str, ...] = ()  # modules that setup.py imports, declared or not
     compiles: bool = False
     native: Native | None = None
+    revision: int = 0  # of the code that read it
 
 
 _STORED = TypeAdapter(Declared)

@@ -51,6 +51,10 @@ _DRIVERS = (("scikit-build", ("cmake", "ninja")), ("meson-python", ("ninja",)))
 _SHIPPED = ("package_data", "data_files")  # files that go into the wheel as they are
 _MOST_SWITCHES = 40
 _UNKNOWN: Final = object()
+# What every build with nvcc has, to some value. These are no switches.
+_GIVEN = dict.fromkeys(
+    ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "TORCH_CUDA_ARCH_LIST", "CUDAARCHS"), _UNKNOWN
+)
 _LINUX = {"sys.platform": "linux", "os.name": "posix", "platform.system()": "Linux"}
 
 
@@ -73,28 +77,43 @@ def includes_cuda(files: Mapping[str, str], path: str) -> bool:
 def read_native(files: Mapping[str, str]) -> Native:
     """`files` has every path. Build scripts come with their text, and C with its `includes`."""
     own = [path for path in files if _SIDE_FOLDERS.isdisjoint(path.split("/"))]
-    has_cu = any(path.endswith(".cu") for path in own)
     has_cpp = any(path.endswith(CPP) for path in own)
     try:
         script = _Script(files.get("setup.py", ""))
         switches = script.switches_for_cuda()
-        run = script.run(switches)
-        switched_off = script.switched_off(switches)
+        if (switched_off := script.switched_off(switches)) is not None:
+            run = script.run(switches)
+            return replace(_without_cuda(run, files, has_cpp), switched_off=switched_off)
+        native = _with_cuda(script, switches, files, own)
+        # Its author packed the sdist with the switches off, and so it builds only that way.
+        if native.lacking and not (plain := _Run(script, {})).compiles_cuda:
+            return replace(_without_cuda(plain, files, has_cpp), lacking=native.lacking)
     except (InputError, RecursionError):
+        has_cu = any(path.endswith(".cu") for path in own)
         return Native(cpp=has_cpp, cuda="optional" if has_cu else "none")
+    return native
+
+
+def _without_cuda(run: "_Run", files: Mapping[str, str], has_cpp: bool) -> Native:
     driven = {
         tool
         for backend, its in _DRIVERS
         if backend in files.get("pyproject.toml", "")
         for tool in its
     }
-    native = Native(
+    return Native(
+        cpp=has_cpp and run.makes_extensions,
         imports=tuple(sorted({module.partition(".")[0] for module in run.imports(optional=True)})),
         tools=tuple(sorted({*run.tools(), *driven})),
     )
-    if switched_off is not None:
-        return replace(native, cpp=has_cpp and run.makes_extensions, switched_off=switched_off)
 
+
+def _with_cuda(
+    script: "_Script", switches: Mapping[str, str], files: Mapping[str, str], own: Sequence[str]
+) -> Native:
+    has_cu = any(path.endswith(".cu") for path in own)
+    has_cpp = any(path.endswith(CPP) for path in own)
+    run = script.run(switches)
     texts = run.texts()
     absent = _sure_includes(files, own, texts)
     helpers = [_helper(module, files) for module in run.imports(optional=True)]
@@ -106,11 +125,11 @@ def read_native(files: Mapping[str, str]) -> Native:
     is_forced = any(name.endswith("FORCE_CUDA") for name in switches)
     by_cmake = bool(_CMAKE_CUDA.search(files.get("CMakeLists.txt", "")))
     native = replace(
-        native,
+        _without_cuda(run, files, has_cpp),
         cpp=has_cpp or "c++" in texts,
         switches=tuple(sorted(switches.items())),
         options=tuple(sorted(set(filter(_CUDA_OPTION.fullmatch, script.options)))),
-        programs=("git",) if any(text.split(" ")[0] == "git" for text in texts) else (),
+        programs=("git",) if run.starts("git") else (),
         torch_headers=tuple((one[1:-1], path) for one, path in absent.items() if one[0] == "<"),
     )
     if lacking := None if has_cu else run.lacking(files):
@@ -197,7 +216,7 @@ class _Script:
             for target in node.targets
             if isinstance(target, ast.Name) and stores[target.id] == 1
         }
-        self.switches = _switches(self.tree)[:_MOST_SWITCHES]
+        self.switches = [one for one in _switches(self.tree) if one not in _GIVEN][:_MOST_SWITCHES]
         self.options = [
             node.left.value
             for node in nodes
@@ -214,7 +233,7 @@ class _Script:
         self._renaming = {switch for name in names for switch in _switches(name)}
 
     def run(self, switches: Mapping[str, str]) -> "_Run":
-        return _Run(self, switches)
+        return _Run(self, {**_GIVEN, **switches})
 
     def switches_for_cuda(self) -> dict[str, str]:
         """Those whose names ask for CUDA, or for compiling in place of a download. If the script
@@ -255,7 +274,7 @@ class _Script:
 class _Run:
     """The parts of the script that may run. Each function counts as called."""
 
-    def __init__(self, script: _Script, switches: Mapping[str, str]) -> None:
+    def __init__(self, script: _Script, switches: Mapping[str, object]) -> None:
         self._script, self._switches = script, switches
         self._known: dict[str, Any] = {}
         self._so_far: dict[str, Any] = {}  # the values of names, outside functions and loops
@@ -293,7 +312,14 @@ class _Run:
         needed = {module.partition(".")[0] for module in self.imports(optional=False)}
         if "torch.utils.cpp_extension" in self.imports(optional=True):
             needed.add("ninja")  # without which one file is compiled at a time
-        return sorted(needed | ({"cmake"} & {text.split(" ")[0] for text in self.texts()}))
+        if self.starts("cmake"):
+            needed.add("cmake")
+        return sorted(needed)
+
+    def starts(self, program: str) -> bool:
+        """Whether one of its texts is that program's name, or a line of shell that runs it."""
+        command = re.compile(rf"(^|&&)[ \t]*{program}( |$)", re.M)
+        return any(map(command.search, self.texts()))
 
     def lacking(self, files: Mapping[str, str]) -> str | None:
         """A .cu file that it names in a folder which the sdist does not have."""

@@ -6,6 +6,7 @@ import struct
 import zipfile
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO
 
 from msgspec import structs
@@ -17,7 +18,7 @@ from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.index_pages import IndexFile
 from stackbuild.fetch.ranges import NoRangesError, RemoteFile
 from stackbuild.host.text import decode
-from stackbuild.resolve.pypi.sdist import read_sdist
+from stackbuild.resolve.pypi.sdist import REVISION, read_sdist
 
 _HEADERS = re.compile(rb"(?:(?:[!-9;-~]*:|[ \t]).*\n?)+")
 _REQUIRES = re.compile(r"^Requires-(Dist|Python):[ \t]*(.*(?:\n[ \t].*)*)", re.I | re.M | re.A)
@@ -62,9 +63,9 @@ class Metadata:
         if not file.sha256:
             return self._read(file)
         declared = read_cached(self._fetcher.cache, file.sha256)
-        # An earlier stackbuild did not note what an sdist compiles.
-        if not declared or not (declared.native or file.name.endswith(".whl")):
-            declared = self._read(file)
+        revision = 0 if file.name.endswith(".whl") else REVISION
+        if not declared or declared.revision != revision:
+            declared = replace(self._read(file), revision=revision)
             write_cached(self._fetcher.cache, file.sha256, declared)
         return declared
 

@@ -2,25 +2,34 @@
 
 import configparser
 import posixpath
+import re
+import sys
 import tarfile
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from email.parser import HeaderParser
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from stackbuild.distributions import native
-from stackbuild.distributions.declared import Declared
+from stackbuild.distributions.declared import Declared, parse_declared
 from stackbuild.distributions.setup_script import SetupScript
 from stackbuild.errors import InputError
 from stackbuild.host.text import decode
 
+REVISION = 1  # raise it when an sdist is read otherwise, since the cache keeps what was found
+
 _DESCRIPTIONS = ("PKG-INFO", "requires.txt", "setup.py", "setup.cfg", "pyproject.toml")
 _MAX_DESCRIPTION = 4 << 20
 _DEEPEST_HELPER = 3  # folders above a module that setup.py may import, with the archive's own
+# Those at the margin, which no `try` or `if` guards.
+_IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)?|.*)", re.M)
 
 
 class DamagedSdistError(InputError):
@@ -53,14 +62,54 @@ def declared_by(members: Mapping[str, str]) -> Declared:
     if requires is None:
         requires = keywords.get("install_requires", [])
     build = project.get("build-system", {}).get("requires") or ["setuptools"]
+    compiled = native.read_native(members)
+    if compiled.is_extension:
+        requires = [*requires, *_undeclared(members, info["Name"] or "", requires)]
     return Declared(
         requires=tuple(requires),
         requires_python=info["Requires-Python"],
         build_requires=(*build, "wheel", *keywords.get("setup_requires", ())),
         build_imports=tuple(sorted(imports)),
         compiles=native.has_code(members),
-        native=native.read_native(members),
+        native=compiled,
     )
+
+
+def _undeclared(members: Mapping[str, str], name: str, requires: Sequence[str]) -> list[str]:
+    """The packages that it can't be imported without, and does not require. Authors leave out
+    those that pip would start to compile. A module's name may be a stranger's on the index, so only
+    a package counts that the author names: in an extra, or in an instruction to `pip install`."""
+    named, required = set(), {canonicalize_name(name)}
+    for need in filter(None, map(parse_declared, requires)):
+        (named if "extra" in str(need.marker) else required).add(canonicalize_name(need.name))
+    for line in re.findall(r"pip3? install ([\w. -]+)", members.get("PKG-INFO", "")):
+        named.update(map(canonicalize_name, line.split()))
+    imported = _imported_with(canonicalize_name(name), members) - sys.stdlib_module_names
+    return sorted(named.intersection(map(canonicalize_name, imported)) - required)
+
+
+def _imported_with(name: str, members: Mapping[str, str]) -> set[str]:
+    """Others' modules that are sure to be imported with the package that is named after it."""
+    modules = {
+        path.removeprefix("src/").removesuffix(".py").replace("/", "."): text
+        for path, text in members.items()
+        if path.endswith(".py")
+    }
+    tops = {module.partition(".")[0] for module in modules}
+    waiting, seen = [top for top in tops if top and canonicalize_name(top) in name], set()
+    while waiting:
+        if (module := waiting.pop()) in seen:
+            continue
+        seen.add(module)
+        is_package = f"{module}.__init__" in modules
+        package = module if is_package else module.rpartition(".")[0]
+        text = modules.get(f"{module}.__init__" if is_package else module, "")
+        for origin, listed in _IMPORT.findall(text):
+            names = re.findall(r"(?:^|[,(])\s*([\w.]+)", re.sub("#.*", "", listed))
+            with suppress(ImportError):  # it reaches above the package
+                origin = resolve_name(origin, package)
+                waiting += [origin, *(f"{origin}.{one}" for one in names)] if origin else names
+    return {module.partition(".")[0] for module in seen} - tops
 
 
 def is_telling(name: str, size: int) -> bool:
@@ -72,11 +121,13 @@ def is_telling(name: str, size: int) -> bool:
 
 
 def telling_text(name: str, content: bytes) -> str:
-    """Of code, only what concerns CUDA and PyTorch is kept."""
+    """Of code, only what concerns CUDA and PyTorch is kept, and a module's imports."""
     if name.endswith(native.C_FILES):
         return native.includes(content)
     is_module = name.endswith(".py") and posixpath.basename(name) != "setup.py"
-    return "" if is_module and not native.CUDA_WORDS.search(content) else decode(content)
+    if is_module and not native.CUDA_WORDS.search(content):
+        return "\n".join(found[0] for found in _IMPORT.finditer(decode(content)))
+    return decode(content)
 
 
 def archive_entries(

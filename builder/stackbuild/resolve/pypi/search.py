@@ -298,7 +298,7 @@ class Search:
             if isinstance(error, LinkError):
                 return f"needs what can't be locked: {error.message}"
             return "has only an sdist, which can't be read"
-        if declared.native and declared.native.lacking:
+        if declared.native and declared.native.is_incomplete:
             return f"{INCOMPLETE} {declared.native.lacking}"
         # Some indexes don't list the Python that a file needs; the file itself does.
         wanted = declared.requires_python

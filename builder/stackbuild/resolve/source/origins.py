@@ -107,7 +107,7 @@ def _pin(
         | {"archive": archive, "patches": tuple(patches), "network": source.network}
     )
     one = as_it_asks(Pinned(source, contents, lock, previous))
-    if one.native.lacking and not source.patches and source.cuda is not False and source.sdist:
+    if one.native.is_incomplete and source.sdist and not (source.patches or source.cuda is False):
         raise IncompatibleError(
             f"the sdist of {name} {version} lacks {one.native.lacking}, which it compiles",
             fix="Use a later `sdist`, or take it from its repository with `git` and `ref`.",

@@ -163,6 +163,11 @@ def notices(
                 f"{joined(its.switched_off, 'or')} is set. To set one, list {name} under `source` "
                 "with an `env`."
             )
+        elif its.lacking and name not in stack.source:
+            found.append(
+                f"{name} will be built without its optional CUDA code, since its sdist lacks "
+                f"{its.lacking}. To have that, take {name} from its repository under `source`."
+            )
         elif its.cuda == "optional" and name not in stack.source:
             found.append(
                 f"{name} holds CUDA code that its build may leave out, or compile only when it "
