@@ -6,25 +6,22 @@ from contextlib import closing, suppress
 from dataclasses import astuple, replace
 
 from stackbuild.check import Choice
-from stackbuild.check.question import Compiled
 from stackbuild.engine.interface import Engine
 from stackbuild.errors import IncompatibleError
-from stackbuild.facts.names import parse_framework
 from stackbuild.facts.versions import agree, minor
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lock.model import LAYERS, Artifact, Layer, Lock, Target, in_order
-from stackbuild.lock.packages import BY_STACK, BY_WHEEL
 from stackbuild.resolve import apt_layers, conda_layers
 from stackbuild.resolve.base.image import ResolvedBase
 from stackbuild.resolve.base.kinds import resolve_base
 from stackbuild.resolve.conda import Channels
 from stackbuild.resolve.conda_layers import CondaLayers
 from stackbuild.resolve.previous import Previous
-from stackbuild.resolve.pypi.framework import fitting_choice, newest_choice
+from stackbuild.resolve.pypi.framework import at_release, fitting_choice, newest_choice
 from stackbuild.resolve.pypi.resolver import Resolved
 from stackbuild.resolve.python_layers import Pythons, python_reasons
 from stackbuild.resolve.source import sdists
-from stackbuild.resolve.source.origins import Pinned, pin_sources
+from stackbuild.resolve.source.origins import pin_sources
 from stackbuild.resolve.source.requirements import stand_ins
 from stackbuild.resolve.source.toolchain import Toolchains
 from stackbuild.stack.model import Stack
@@ -64,7 +61,7 @@ def resolve(
         listed = [(one, tools[one.lock.name]) for one in pinned]
         python, stages = sdists.with_sdists(listed, python, previous.lock)
         sdists.check_headers([one for one, _ in stages], python, fetcher)
-        if _needs_legacy(stack, choice, base, [one for one, _ in stages]):
+        if sdists.needs_legacy(stack, choice, base, [one for one, _ in stages]):
             on_legacy = stack.model_copy(update={"base": "legacy"})
             lock = resolve(on_legacy, choice, previous, fetcher, engine)
             return lock.model_copy(update={"stack": stack.checksum()})
@@ -75,7 +72,7 @@ def resolve(
 
         cuda, wheels = conda.layers["cuda"], python.framework if choice.cuda_in_wheels else ()
         toolchains = Toolchains(choice, base, channels, system.glibc, cuda, wheels, pins, fetcher)
-        builds = [_build(stack, toolchains, needs, *stage) for stage in stages]
+        builds = [sdists.fitted(stack, toolchains, needs, *stage) for stage in stages]
         # An earlier stackbuild's stages began above the stack's own apt packages.
         of_stages = [("on the framework", *chain.request(*stage)) for chain, stage in builds]
 
@@ -109,57 +106,6 @@ def resolve(
     return previous.succeeded_by(lock, {"apt": of_apt(lock), "conda": of_conda})
 
 
-def _compiling(stack: Stack, choice: Choice, one: Pinned) -> Choice:
-    """The choice as it would have been with the package under `source`, which may refuse it."""
-    compiled = Compiled(one.lock.name, is_framework=False, needs_nvcc=True, gpus=stack.gpus)
-    known = (*stack.question().compiled, compiled)
-    return _at_release(stack, choice.version, cuda=minor(choice.cuda), compiled=known)
-
-
-def _needs_legacy(
-    stack: Stack, choice: Choice, base: ResolvedBase, pinned: Sequence[Pinned]
-) -> bool:
-    """Whether the stack leaves its base open, and an sdist turns out to need the legacy one."""
-    if stack.base or base.lock.kind == "legacy":
-        return False
-    sure = (one for one in pinned if one.lock.from_pip and one.native.needs_cuda)
-    return any(_compiling(stack, choice, one).base == "legacy" for one in sure)
-
-
-def _build(
-    stack: Stack,
-    toolchains: Toolchains,
-    needs: apt_layers.AptNeeds,
-    one: Pinned,
-    tools: Sequence[Artifact],
-) -> tuple[Toolchains, sdists.Stage]:
-    """A package's stage, with the architectures and the apt packages that it gets."""
-    if one.lock.is_framework:
-        return toolchains, (one, tools)
-    choice, base = toolchains.choice, toolchains.base
-    if base.lock.kind == "packages":
-        stack = stack.model_copy(update={"base": "packages"})
-    if one.lock.from_pip and one.needs_nvcc:
-        has_nvcc = base.toolchain is not None or not base.cuda
-        try:
-            choice = replace(choice, architectures=_compiling(stack, choice, one).architectures)
-        except IncompatibleError:
-            if one.native.needs_cuda:
-                raise
-            has_nvcc = False
-        if not (has_nvcc or one.native.needs_cuda):  # it may well build without
-            one = replace(one, source=one.source.model_copy(update={"cuda": False}))
-    choice = replace(choice, architectures=sdists.chosen_architectures(one, stack, choice))
-    # Its stage has only the system packages that it may use, so that adding another leaves the
-    # wheel in the cache. A CUDA extension takes long, and has no use for any but headers.
-    askers = {BY_WHEEL + name for name in (one.lock.name, *(tool.name for tool in tools))}
-    if not (one.lock.from_pip and one.lock.kernels):
-        askers.add(BY_STACK)
-    apt = {text for who, text in needs.user if who in askers or re.search("-dev($|=)", text)}
-    source = one.source.model_copy(update={"apt": (*one.source.apt, *sorted(apt))})
-    return replace(toolchains, choice=choice), (replace(one, source=source), tools)
-
-
 def _release_and_base(
     stack: Stack, choice: Choice, previous: Previous, fetcher: Fetcher, engine: Callable[[], Engine]
 ) -> tuple[Choice, ResolvedBase, str]:
@@ -167,12 +113,12 @@ def _release_and_base(
     kept = previous.release(stack, choice.framework)
     if kept and kept != choice.version:
         with suppress(IncompatibleError):
-            choice = _at_release(stack, kept)
+            choice = at_release(stack, kept)
     # The date stays where it is if the release moves for `--update-package` or for a package.
     as_of = previous.as_of(stack, choice)
     if not stack.python and (python := previous.python(as_of)):
         with suppress(IncompatibleError):
-            choice = _at_release(stack, choice.version, python=python)
+            choice = at_release(stack, choice.version, python=python)
             stack = stack.model_copy(update={"python": python})
     if previous.moves_framework:
         choice = newest_choice(stack, choice, previous.rules(as_of), fetcher)
@@ -185,13 +131,6 @@ def _release_and_base(
         base,
         as_of if judged.version == choice.version else previous.as_of(stack, judged),
     )
-
-
-def _at_release(stack: Stack, version: str, **changes: object) -> Choice:
-    request = parse_framework(stack.framework)
-    if not request.pinned:
-        request = replace(request, specifier=f"{request.specifier},=={version}".lstrip(","))
-    return stack.choice(framework=str(request), **changes)
 
 
 def _on_image(stack: Stack, choice: Choice, base: ResolvedBase) -> Choice:
@@ -207,7 +146,7 @@ def _on_image(stack: Stack, choice: Choice, base: ResolvedBase) -> Choice:
             raise IncompatibleError(message, fix="Change the stack's version, or use another base.")
     libraries = {"cuda": minor(base.cuda), "cudnn": base.cudnn or stack.cudnn}
     with suppress(IncompatibleError):
-        return _at_release(stack, choice.version, **libraries)
+        return at_release(stack, choice.version, **libraries)
     return stack.choice(**libraries)
 
 

@@ -68,6 +68,14 @@ def newest_choice(stack: Stack, choice: Choice, rules: Rules, fetcher: Fetcher) 
     return choice
 
 
+def at_release(stack: Stack, version: str, **changes: object) -> Choice:
+    """The stack's choice, held to one release of its framework."""
+    request = parse_framework(stack.framework)
+    if not request.pinned:
+        request = replace(request, specifier=f"{request.specifier},=={version}".lstrip(","))
+    return stack.choice(framework=str(request), **changes)
+
+
 def _is_locked(wanted: Requirement, rules: Rules) -> bool:
     pin = rules.previous.get(canonicalize_name(wanted.name))
     return bool(pin and not wanted.extras and wanted.specifier.contains(pin.version, True))

@@ -1,4 +1,5 @@
-"""The packages from an index that come with no wheel, and are compiled as if under `source`."""
+"""The packages from an index that come with no wheel, and are compiled as if under `source`; and
+what each extension's own files decide about its stage, or rule out."""
 
 import io
 import re
@@ -9,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stackbuild.check import Choice
+from stackbuild.check.question import Compiled
 from stackbuild.distributions.declared import Declared, Native
 from stackbuild.errors import IncompatibleError, NetworkError
 from stackbuild.facts.names import parse_gpu
@@ -17,9 +19,14 @@ from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.ranges import NoRangesError, RemoteFile
 from stackbuild.host.text import joined
 from stackbuild.lock.model import Artifact, Compilation, Lock
+from stackbuild.lock.packages import BY_STACK, BY_WHEEL
+from stackbuild.resolve.apt_layers import AptNeeds
+from stackbuild.resolve.base.image import ResolvedBase
+from stackbuild.resolve.pypi.framework import at_release
 from stackbuild.resolve.pypi.resolver import Resolved
 from stackbuild.resolve.source.contents import SourceContents
 from stackbuild.resolve.source.origins import Pinned, as_it_asks
+from stackbuild.resolve.source.toolchain import Toolchains
 from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source
 
@@ -73,7 +80,58 @@ def _pinned(sdist: Artifact, native: Native, previous: Compilation | None) -> Pi
     return as_it_asks(Pinned(Source(), contents, lock, previous))
 
 
-def chosen_architectures(one: Pinned, stack: Stack, choice: Choice) -> tuple[str, ...]:
+def _compiling(stack: Stack, choice: Choice, one: Pinned) -> Choice:
+    """The choice as it would have been with the package under `source`, which may refuse it."""
+    compiled = Compiled(one.lock.name, is_framework=False, needs_nvcc=True, gpus=stack.gpus)
+    known = (*stack.question().compiled, compiled)
+    return at_release(stack, choice.version, cuda=minor(choice.cuda), compiled=known)
+
+
+def needs_legacy(
+    stack: Stack, choice: Choice, base: ResolvedBase, pinned: Sequence[Pinned]
+) -> bool:
+    """Whether the stack leaves its base open, and an sdist turns out to need the legacy one."""
+    if stack.base or base.lock.kind == "legacy":
+        return False
+    sure = (one for one in pinned if one.lock.from_pip and one.native.needs_cuda)
+    return any(_compiling(stack, choice, one).base == "legacy" for one in sure)
+
+
+def fitted(
+    stack: Stack,
+    toolchains: Toolchains,
+    needs: AptNeeds,
+    one: Pinned,
+    tools: Sequence[Artifact],
+) -> tuple[Toolchains, Stage]:
+    """A package's stage, with the architectures and the apt packages that it gets."""
+    if one.lock.is_framework:
+        return toolchains, (one, tools)
+    choice, base = toolchains.choice, toolchains.base
+    if base.lock.kind == "packages":
+        stack = stack.model_copy(update={"base": "packages"})
+    if one.lock.from_pip and one.needs_nvcc:
+        has_nvcc = base.toolchain is not None or not base.cuda
+        try:
+            choice = replace(choice, architectures=_compiling(stack, choice, one).architectures)
+        except IncompatibleError:
+            if one.native.needs_cuda:
+                raise
+            has_nvcc = False
+        if not (has_nvcc or one.native.needs_cuda):  # it may well build without
+            one = replace(one, source=one.source.model_copy(update={"cuda": False}))
+    choice = replace(choice, architectures=_chosen_architectures(one, stack, choice))
+    # Its stage has only the system packages that it may use, so that adding another leaves the
+    # wheel in the cache. A CUDA extension takes long, and has no use for any but headers.
+    askers = {BY_WHEEL + name for name in (one.lock.name, *(tool.name for tool in tools))}
+    if not (one.lock.from_pip and one.lock.kernels):
+        askers.add(BY_STACK)
+    apt = {text for who, text in needs.user if who in askers or re.search("-dev($|=)", text)}
+    source = one.source.model_copy(update={"apt": (*one.source.apt, *sorted(apt))})
+    return replace(toolchains, choice=choice), (replace(one, source=source), tools)
+
+
+def _chosen_architectures(one: Pinned, stack: Stack, choice: Choice) -> tuple[str, ...]:
     """Those of `choice` that the package has code for. Refuses a CUDA or a GPU that it rules out.
 
     A setup.py that lists several architectures has listed all that it knows to work. One alone is
