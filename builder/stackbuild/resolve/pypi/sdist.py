@@ -79,7 +79,8 @@ def _undeclared(members: Mapping[str, str], name: str, requires: Sequence[str]) 
     """The packages that it can't be imported without, and does not require. Authors leave out
     those that pip would start to compile. A module's name may be a stranger's on the index, so only
     a package counts that the author names: in an extra, or in an instruction to `pip install`."""
-    named, required = set(), {canonicalize_name(name)}
+    named: set[str] = set()
+    required: set[str] = {canonicalize_name(name)}
     for need in filter(None, map(parse_declared, requires)):
         (named if "extra" in str(need.marker) else required).add(canonicalize_name(need.name))
     for line in re.findall(r"pip3? install ([\w. -]+)", members.get("PKG-INFO", "")):
