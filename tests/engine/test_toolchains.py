@@ -85,7 +85,8 @@ int main() {
     assert build("compiled-devel")["probe"]["cpu"]["status"] == "pass"
     compile_and_run = "nvcc main.cu -lcublas -lcusolver -o /tmp/main && /tmp/main"
     assert run("compiled-devel", "sh", "-c", compile_and_run) == "4 11"
-    copies = run("compiled-devel", "find", "/usr", "/opt", "-name", "libcublas.so*", "-type", "f")
+    versioned = ("-name", "libcublas.so.*", "-type", "f")  # a linker's stub has no version
+    copies = run("compiled-devel", "find", "/usr", "/opt", *versioned)
     assert copies.endswith("/nvidia/cublas/lib/libcublas.so.12") and "\n" not in copies
 
 
@@ -118,8 +119,10 @@ setup(name="online", version="1", py_modules=["online"])
     assert stackbuild("render", "compiled-online").stdout == dockerfile
     line = pem.splitlines()[-3]
     search = f"grep -rlF -e '{line}' /etc /opt/stackbuild /tmp /usr/local/share || echo nowhere"
-    assert run("compiled-online", "sh", "-c", search) == "nowhere"
-    assert line not in native(engine, "inspect", image["id"])
+    # Not through `stackbuild run`, which gives a container the site's CAs too.
+    alone = ("run", "--rm", "--pull=never", "--network=none", image["image"])
+    assert native(engine, *alone, "sh", "-c", search).strip() == "nowhere"
+    assert line not in native(engine, "inspect", image["image"])
 
 
 def test_cupy_as_the_framework(folder):
