@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import subprocess
 import sys
 
@@ -30,7 +29,9 @@ def listing(engine, tmp_path, monkeypatch):
 
     yield write
     names = native(engine, "images", "--format={{.Repository}}:{{.Tag}}").split()
-    native(engine, "rmi", *(name for name in names if "/listed:" in name), check=False)
+    for name in names:
+        if "/listed:" in name:
+            native(engine, "rmi", name, check=False)
 
 
 def built(engine):
@@ -118,7 +119,7 @@ def test_a_long_one_starts_to_compile(listing, name):
             seen.append(line)
             if re.search(r"\[1/\d+\] ", line):
                 break
-        building.send_signal(signal.SIGINT)
+        building.terminate()
         rest = building.stderr.read()
     print(seen[-1])
     assert re.search(r"\[1/\d+\] ", seen[-1]) and "FAILED:" not in rest, "".join(seen[-60:]) + rest
