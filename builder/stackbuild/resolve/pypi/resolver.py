@@ -33,8 +33,6 @@ from stackbuild.resolve.pypi.search import Search
 _MOST_REMEDIES_TRIED = 3
 # Modules that old setup.py files import without declaring them.
 _UNDECLARED_TOOLS = {"numpy": "numpy", "Cython": "cython"}
-# Their C code is optional, and they come with most old stacks: a compiler would slow each build.
-_PURE_WILL_DO = ("pyyaml", "wrapt")
 # Conda's packages of these names are C libraries or programs, with versions of their own.
 _NATIVE_IN_CONDA = {"blosc", "brotli", "cmake", "flatbuffers", "leveldb", "lmdb", "ninja", "snappy"}
 _NATIVE_IN_CONDA |= {"ffmpeg", "sox", "tk", "tzdata", "wget", "xxhash", "zstd"}
@@ -282,7 +280,8 @@ class PythonResolver:
     def _declared(self, name: str, release: ProjectRelease) -> Declared:
         assert release.file
         declared = self._metadata.declared(release.file)
-        if name in _PURE_WILL_DO:
+        # These come with most old stacks, and a compiler would slow each build.
+        if any(row["distribution"] == name for row in table("optional-c")):
             return replace(declared, build_imports=(), compiles=False, native=None)
         return declared
 
