@@ -193,7 +193,6 @@ def test_a_stack_with_its_own_packages_and_then_a_broken_one(engine):
 def test_only_a_plain_package_spares_the_next_probe_its_compiling(engine, tmp_path):
     """The variable makes the first image new to the cache."""
     parent, there = "torch2.5-cu12.4", {"cwd": tmp_path}
-    shutil.copy(shipped.STACKS / f"{parent}.lock", tmp_path / "grown.lock")
     stack = f"extends: {parent}\nbase: packages\nenv: {{NEW: '{time.time()}'}}\n"
     (tmp_path / "grown.yaml").write_text(stack)
     spared, tags = [], set()
