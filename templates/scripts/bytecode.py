@@ -45,10 +45,17 @@ def compile_file(source):
                 os.remove(target)
 
 
+def set_times(sources, epoch):
+    caches = set(map(cache_path, sources))
+    for path in caches.union(map(os.path.dirname, caches.union(sources))):
+        if os.path.exists(path):
+            os.utime(path, (epoch, epoch))
+
+
 def main():
     warnings.simplefilter("ignore")
     # With this set, bytecode would be checked by hashing its source at every import.
-    os.environ.pop("SOURCE_DATE_EPOCH", None)
+    epoch = int(os.environ.pop("SOURCE_DATE_EPOCH"))
     sources = sorted(set(map(os.path.normpath, sys.stdin.read().splitlines())))
     cache_path("warm.py")  # import now what every fork needs
     running, failed = 0, 0
@@ -63,6 +70,7 @@ def main():
         running += 1
     for _ in range(running):
         failed |= os.wait()[1]
+    set_times(sources, epoch)
     return 1 if failed else 0
 
 

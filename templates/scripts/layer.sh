@@ -23,25 +23,22 @@ ldconfig
 rm -rf /var/cache/ldconfig/aux-cache /var/cache/debconf/*-old /var/lib/dpkg/*-old \
     /var/cache/apt/*.bin /var/cache/fontconfig/* /var/cache/man/* /opt/conda/var/cache/fontconfig/*
 
-changed() {
-    top=$1
-    shift
-    find "$top" -xdev \( -path /proc -o -path /sys -o -path /dev -o -path /.inputs -o -path /.built \
-        -o -path /tmp -o -path /etc/hosts -o -path /etc/hostname -o -path /etc/resolv.conf \
-        -o -path /run/.containerenv -o -path /run/secrets \) -prune -o -cnewer "$started" "$@"
-}
-set_times() {
-    changed / ! -path / -print0 | xargs -0 -r touch -h -d "@$SOURCE_DATE_EPOCH"
-}
+# One walk lists them all, since each takes a second in an image of many layers.
+find / -xdev \( -path /proc -o -path /sys -o -path /dev -o -path /.inputs -o -path /.built \
+    -o -path /tmp -o -path /etc/hosts -o -path /etc/hostname -o -path /etc/resolv.conf \
+    -o -path /run/.containerenv -o -path /run/secrets \) -prune \
+    -o -cnewer "$started" ! -path / -fprint0 /tmp/changed.list -type f \( \
+    -path '/var/log/*' -fprint0 /tmp/logs.list \
+    -o -path '/opt/conda/*.py[co]' -fprint0 /tmp/bytecode.list \
+    -o -path '/opt/conda/*.py' -fprint /tmp/sources.list \)
 
-changed /var/log -type f -exec truncate -s 0 {} +
-set_times
+xargs -0 -r truncate -s 0 </tmp/logs.list
+[ ! -e /.inputs/bytecode.py ] || xargs -0 -r rm -f </tmp/bytecode.list
+xargs -0 -r touch -c -h -d "@$SOURCE_DATE_EPOCH" </tmp/changed.list
 if [ -e /.inputs/bytecode.py ]; then
     # After the times are set, since bytecode records its source's.
-    changed /opt/conda -name '*.py[co]' -type f -exec rm -f {} +
-    changed /opt/conda -name '*.py' -type f -print >>/tmp/unpacked.txt
+    cat /tmp/sources.list >>/tmp/unpacked.txt
     /opt/conda/bin/python /.inputs/bytecode.py </tmp/unpacked.txt
-    set_times
 fi
 find /tmp -mindepth 1 -delete
 touch -d "@$SOURCE_DATE_EPOCH" /tmp /etc /run

@@ -11,7 +11,7 @@ from stackbuild.lock.recipe import Recipe, RecipeStep
 from stackbuild.plan.compiling import SourceBuild, compile_summary
 from stackbuild.plan.files import command
 from stackbuild.plan.recipe import arrange
-from stackbuild.plan.steps import BOOTSTRAP
+from stackbuild.plan.steps import BOOTSTRAP, record_step
 from stackbuild.stack.model import Stack
 
 
@@ -60,7 +60,7 @@ def _python_steps(stack: Stack, choice: Choice) -> Iterator[RecipeStep]:
         yield _step("user-system", "The stack's apt and conda packages", *managers)
     if stack.pip:
         yield _step("user", "The stack's pip packages", "pip")
-    yield _step("record", "The lock", "record")
+    yield record_step({})
 
 
 def _builds(stack: Stack, choice: Choice) -> Iterator[SourceBuild]:

@@ -23,8 +23,8 @@ from stackbuild.lock.recipe import (
 )
 from stackbuild.oci.tar import EPOCH
 from stackbuild.plan.compiling import SourceBuild, in_build_order, source_build
-from stackbuild.plan.files import PYTHON_PREFIX, scripts, scripts_of
-from stackbuild.plan.steps import Steps, base_steps, make_steps, python_steps
+from stackbuild.plan.files import PYTHON_PREFIX, scripts_of
+from stackbuild.plan.steps import Steps, base_steps, python_steps, record_step
 from stackbuild.plan.wheels import layered, scheme
 from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source
@@ -49,9 +49,8 @@ def migrated(stack: Stack, lock: Lock) -> Lock:
 def _with_recipe(stack: Stack, lock: Lock, carried: Literal[1, 2], labels: dict[str, str]) -> Lock:
     """`carried` is the format of the lock's copy in the image."""
     try:
-        record = scripts("record.sh") | {"stack.lock": StepFile(lock=carried)}
-        steps = base_steps(lock) | python_steps(lock)
-        steps |= make_steps(lock, ("record", "The lock", record))
+        record = {"record.sh": StepFile(script="record.sh"), "stack.lock": StepFile(lock=carried)}
+        steps = base_steps(lock) | python_steps(lock) | {"record": record_step(record)}
         # In format 1, compilers were locked on top of the stack's own system packages.
         first = steps.get("user-system") if carried == 1 else None
         builds = [

@@ -92,6 +92,12 @@ def python_steps(lock: Lock) -> Steps:
     )
 
 
+def record_step(files: dict[str, StepFile]) -> RecipeStep:
+    """The last, which puts the lock into the image."""
+    run = ("/bin/sh", "/.inputs/record.sh")
+    return RecipeStep(name="record", summary="The lock", run=run, files=files)
+
+
 def make_steps(lock: Lock, *parts: tuple[str, str, Files]) -> Steps:
     """Each part is a name, a summary and files. One with no files is left out."""
     return {name: make_step(name, summary, files, lock) for name, summary, files in parts if files}
