@@ -57,17 +57,6 @@ def test_migrating_keeps_every_pin_and_the_image():
     assert render_stack(file, new).dockerfile == render_stack(file, old).dockerfile
 
 
-def test_a_format_1_lock_is_planned_with_only_the_tools_that_it_has():
-    file, lock = load(FROZEN / f"{MAIN}.yaml"), read_lock(FORMAT_1)
-    tools = tuple(tool for tool in lock.layer("tools") if tool.name != "lbzip2")
-    without = lock.model_copy(update={"layers": lock.layers | {"tools": tools}})
-    uses = [
-        any("lbzip2" in step.files for step in render_stack(file, one).steps)
-        for one in (lock, without)
-    ]
-    assert uses == [True, False]
-
-
 @pytest.mark.parametrize("name", [MAIN, "source"])
 def test_a_formatter_that_sorts_keys_changes_nothing(edited, write, name):
     stack = edited(name, lambda lock: None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from servers import AptRepository, Index, sha256
 from stackbuild.resolve import conda
 
-_BASE = "usr-is-merged mawk apt ca-certificates libgomp1 libstdc++6 busybox-static lbzip2"
+_BASE = "usr-is-merged mawk apt ca-certificates libgomp1 libstdc++6 busybox-static"
 
 
 class World:

@@ -1,4 +1,4 @@
-"""Reading one file out of a .deb or a conda package, without unpacking it."""
+"""Reading in a .deb or a conda package, without unpacking it."""
 
 import io
 import lzma
@@ -9,11 +9,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
+import indexed_bzip2
 import zstandard
 
 from stackbuild.errors import InputError
+from stackbuild.oci.tar import CHUNK
 
 _DAMAGE = (
     EOFError,
@@ -45,13 +47,25 @@ def deb_member(package: Path, part: str, member: str) -> bytes:
 def conda_member(package: Path, member: str) -> bytes:
     with _reading(package) as file:
         if not zipfile.is_zipfile(package):
-            return _tar_member(file, "tar.bz2", member)
+            with _bzip2(package) as plain:
+                return _tar_member(plain, "tar.bz2", member)
         with zipfile.ZipFile(file) as archive:
             for name in archive.namelist():
                 if name.startswith("pkg-"):
                     with archive.open(name) as inner:
                         return _tar_member(inner, name, member)
         raise ValueError("it has no pkg- archive")
+
+
+def bunzipped(package: Path) -> Iterator[bytes]:
+    with _reading(package), _bzip2(package) as plain:
+        while chunk := plain.read(CHUNK):
+            yield chunk
+
+
+def _bzip2(package: Path) -> IO[bytes]:
+    """It uses all cores, and on one is several times as fast as the standard library."""
+    return cast(IO[bytes], indexed_bzip2.open(str(package), parallelization=0))
 
 
 @contextmanager

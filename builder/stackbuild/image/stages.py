@@ -1,6 +1,7 @@
 """Getting a build's lower stages done while the files of the higher ones are on their way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -58,8 +59,7 @@ class Stages:
             if self.loads_wheels and stage.is_of_wheels:
                 self._load(stage, job, downloads)
             elif self._gains_by_a_head_start(stage, job):
-                with self._running(stage, job, downloads):
-                    self.runner.run_stage(job, stage.name)
+                self._start_early(stage, job, downloads)
         with self._running(None, job, downloads):
             downloads.wait()
 
@@ -71,6 +71,19 @@ class Stages:
         own = _steps(self.left(stage))
         later = [step for step in _steps(self.left()) if step not in own]
         return bytes_absent(later, self.fetcher) >= _WORTH_A_HEAD_START
+
+    def _start_early(self, stage: BuildStage, job: BuildJob, downloads: Downloads) -> None:
+        """Meanwhile the next stage's files are made ready."""
+        above = next(one for one in self.left() if one.parent == stage.name).steps
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                with self._running(stage, job, downloads):
+                    ready = pool.submit(self._add, above, job, downloads)
+                    self.runner.run_stage(job, stage.name)
+                ready.result()
+            except BaseException:
+                downloads.cancel.set()
+                raise
 
     def _load(self, stage: BuildStage, job: BuildJob, downloads: Downloads) -> None:
         parent, announce = self.rendered.ancestors(stage)[-1], self.runner.announce
@@ -89,15 +102,18 @@ class Stages:
         self, goal: BuildStage | None, job: BuildJob, downloads: Downloads
     ) -> Iterator[None]:
         """Puts the goal's files into the context. A failed download ends the engine's run."""
-        steps = _steps(self.left(goal))
-        downloads.wait(packages_of(steps))
-        add_steps(steps, job.context, self.fetcher)
+        self._add(_steps(self.left(goal)), job, downloads)
         write_dockerfile(self.shortcut.dockerfile(), job.context)
         try:
             yield
         except Exception:
             downloads.check()
             raise
+
+    def _add(self, steps: Sequence[Step], job: BuildJob, downloads: Downloads) -> None:
+        for step in steps:
+            downloads.wait(packages_of([step]))
+            add_steps([step], job.context, self.fetcher)
 
 
 def _steps(stages: list[BuildStage]) -> list[Step]:

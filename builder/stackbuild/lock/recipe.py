@@ -64,10 +64,11 @@ class Frozen(BaseModel):
 
 
 class StepFile(Frozen):
-    """Where one of a step's files comes from. It has one of these, and `member` goes with `pin`."""
+    """Where one of a step's files comes from. It has one of these, and perhaps more of a `pin`."""
 
     pin: Line | None = None  # as `Lock.pin_names` has it
     member: _Argument | None = None  # a program to take out of that package
+    plain: bool = False  # that package with its bzip2 undone
     script: str | None = None  # one of the recipe's `scripts`
     # The lines follow the stack's `env` for the source that the step compiles. That may name a
     # site's own hosts, so it stays out of the lock, which goes into the image.
@@ -79,7 +80,8 @@ class StepFile(Frozen):
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         origins = (self.pin or None, self.script, self.lines, self.folders, self.lock)
-        if sum(origin is not None for origin in origins) != 1 or (self.member and not self.pin):
+        extras = bool(self.member) + self.plain
+        if sum(origin is not None for origin in origins) != 1 or extras > bool(self.pin):
             raise ValueError("a file is one pin, script, list of lines, tar of folders or lock")
         return self
 

@@ -8,8 +8,8 @@ its rules and scripts may change without changing the image of any lock that has
 - A *stage* is a FROM and its steps. What is built in a side stage is mounted, not copied.
 - A *draft* is the recipe as far as it is known before anything is resolved. It has no files.
 
-A format 1 lock has no recipe, and gets today's each time. So a rule may use a tool only if the
-lock has it, as `files.conda_files` does with lbzip2: an old bundle holds nothing else.
+A format 1 lock has no recipe, and gets today's each time. So a step may use only the tools
+that such a lock has: an old bundle holds nothing else.
 """
 
 from stackbuild.plan.recipe import migrated, named_packages, planned

@@ -44,16 +44,18 @@ def deb_files(packages: Sequence[Artifact], lock: Lock) -> Files:
 
 
 def conda_files(packages: Sequence[Artifact], prefix: str, lock: Lock) -> Files:
+    """micromamba is slow with bzip2, which would take a fifth of a build. It knows an archive by
+    its content, so it is given those as plain tar under the same name."""
     if not packages:
         return {}
-    ordered = sorted(packages, key=lambda package: (package.depth, package.name))
-    urls = (f"file:///.inputs/conda/{package.file_name}#{package.sha256}" for package in ordered)
     files = scripts("conda.sh", "bytecode.py" if prefix == PYTHON_PREFIX else "cuda.sh")
-    files |= placed("conda", packages) | program("micromamba", "bin/micromamba", lock)
-    files |= {"conda.txt": lines("@EXPLICIT", *urls), "prefix.txt": lines(prefix)}
-    if any(package.file.endswith(".bz2") for package in packages):
-        files |= program("lbzip2", "usr/bin/lbzip2", lock)
-    return files
+    names, urls = lock.pin_names(), []
+    for package in sorted(packages, key=lambda package: (package.depth, package.name)):
+        path, is_slow = f"conda/{package.file_name}", package.file.endswith(".bz2")
+        files[path] = StepFile(pin=names[package], plain=True) if is_slow else package
+        urls.append(f"file:///.inputs/{path}" + ("" if is_slow else f"#{package.sha256}"))
+    files |= program("micromamba", "bin/micromamba", lock)
+    return files | {"conda.txt": lines("@EXPLICIT", *urls), "prefix.txt": lines(prefix)}
 
 
 def program(package: str, member: str, lock: Lock) -> Files:

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,12 +16,12 @@ from pydantic import TypeAdapter
 
 from stackbuild.errors import InputError
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.fetch.members import conda_member, deb_member
+from stackbuild.fetch.members import bunzipped, conda_member, deb_member
 from stackbuild.host.cache import sha256_of
 from stackbuild.host.files import Output, write_atomically
 from stackbuild.lock.model import Artifact
 from stackbuild.render.dockerfile import Rendered
-from stackbuild.render.inputs import Content, InstalledWheel, Step, Tool
+from stackbuild.render.inputs import Content, InstalledWheel, PlainTar, Step, Tool
 from stackbuild.render.wheel_layer import WheelLayer
 
 MARKER = ".stackbuild-context"
@@ -114,19 +114,28 @@ def _place(content: Content, path: Path, fetcher: Fetcher, link: bool) -> None:
     path.chmod(_mode(content))
 
 
-def _file(content: Artifact | Tool | InstalledWheel, fetcher: Fetcher) -> Path:
-    if isinstance(content, Artifact):
-        return fetcher.fetch(content)
-    return _unpacked(content, fetcher) if isinstance(content, Tool) else _packed(content, fetcher)
+def _file(content: Artifact | Tool | PlainTar | InstalledWheel, fetcher: Fetcher) -> Path:
+    match content:
+        case Artifact():
+            return fetcher.fetch(content)
+        case Tool():
+            return _unpacked(content, fetcher)
+        case PlainTar(package):
+            return _kept(
+                f"{package.sha256}.tar", lambda: bunzipped(fetcher.fetch(package)), fetcher
+            )
+        case InstalledWheel():
+            name = f"{content.key}.tar.gz"
+            return _kept(name, lambda: wheel_layer(content, fetcher).gzipped(), fetcher)
 
 
-def _packed(wheel: InstalledWheel, fetcher: Fetcher) -> Path:
-    """Kept, since an engine takes a file with another date for a new one, and copies it again."""
-    path = fetcher.cache.entry("layers", f"{wheel.key}.tar.gz")
+def _kept(name: str, make: Callable[[], Iterable[bytes]], fetcher: Fetcher) -> Path:
+    """An engine takes a file with another date for a new one, and copies it again."""
+    path = fetcher.cache.entry("layers", name)
     if not fetcher.cache.is_intact(path):
         with fetcher.cache.scratch() as scratch:
             with (scratch / "layer").open("wb") as file:
-                file.writelines(wheel_layer(wheel, fetcher).gzipped())
+                file.writelines(make())
             (scratch / "layer").replace(path)
         fetcher.cache.seal(path)
     return path

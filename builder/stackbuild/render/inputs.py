@@ -25,6 +25,13 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class PlainTar:
+    """A locked .tar.bz2, decompressed."""
+
+    package: Artifact
+
+
+@dataclass(frozen=True)
 class InstalledWheel:
     """A locked wheel, as a tar file of what installing it writes."""
 
@@ -38,7 +45,7 @@ class InstalledWheel:
         return hashlib.sha256(said.encode()).hexdigest()
 
 
-Content = bytes | Artifact | Tool | InstalledWheel
+Content = bytes | Artifact | Tool | PlainTar | InstalledWheel
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,8 @@ class Inputs:
     def _content(self, file: StepFile, source: Source) -> Content:
         if file.pin:
             package = self._pins[file.pin]
+            if file.plain:
+                return PlainTar(package)
             return Tool(package, file.member) if file.member else package
         if file.script is not None:
             return _text(self._recipe.scripts[file.script])
@@ -136,6 +145,8 @@ def _key(content: Content) -> str:
         return hashlib.sha256(content).hexdigest()
     if isinstance(content, InstalledWheel):
         return content.key
+    if isinstance(content, PlainTar):
+        return f"{content.package.sha256} plain"
     return (content.package if isinstance(content, Tool) else content).sha256
 
 

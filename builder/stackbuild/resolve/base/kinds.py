@@ -77,7 +77,7 @@ def base_layers(
     debs = Installed(archive, base.system.installed)
     if not base.lock.image:
         root = debs.add((*_DEBIAN_ROOT, *archive.essential(previous == base.lock)), BY_BASE)
-        return debs, {"os": root, "tools": debs.trial(["busybox-static", "lbzip2"], BY_BASE)}
+        return debs, {"os": root, "tools": debs.trial(["busybox-static"], BY_BASE)}
     certificates = ("ca-certificates",) if base.lock.kind == "legacy" else ()
     wanted: dict[Layer, Sequence[str]] = {"os": _ANY_ROOT + certificates, **base.debs}
     return debs, {layer: debs.add(names, BY_BASE) for layer, names in wanted.items()}
