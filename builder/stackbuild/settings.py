@@ -15,6 +15,8 @@ from stackbuild.host.text import UNREADABLE, decode
 FILE_NAME = project.SETTINGS_FILE
 _NAMED_MIRRORS = ("pypi", "conda", "debian", "debian-security", "ubuntu")
 _KEYS = ("ca", "proxy", "registry", "require", "signing-key", "public-key", "transparency-log")
+# What a project's file may not change, by the key in the user's own file that settles it.
+_SETTLES = {"public-key": ("public-key",), "signing-key": ("signing-key", "transparency-log")}
 _SHARE = ("public", "all", "none")
 REQUIRABLE = ("probed-cpu", "probed-gpu")
 
@@ -44,20 +46,24 @@ def home() -> Path:
 def load_settings(start: Path = Path()) -> Settings:
     """The user's file, overridden by the project's, overridden by the environment.
 
-    `start` is the folder of the stack at hand, whose project may not be the current one.
+    `start` is the folder of the stack at hand, whose project may not be the current one. It may
+    be a stranger's, and so has no say over the user's own keys.
     """
     mirrors: dict[str, str] = {}
     ca: Path | None = None
     texts: dict[str, str] = {}
+    settled: set[str] = set()
     personal = platformdirs.user_config_path("stackbuild", False) / FILE_NAME
     for path in (personal, *project.settings_files(start)):
         if not path.is_file():
             continue
         values, its_mirrors = _read(path)
         mirrors |= its_mirrors
-        texts |= values
         for key in values.keys() & {"signing-key", "public-key"}:
-            texts[key] = _key_at(path.parent, values[key])
+            values[key] = _key_at(path.parent, values[key])
+        texts |= {key: value for key, value in values.items() if key not in settled}
+        if path == personal:
+            settled = {key for own in values.keys() & _SETTLES for key in _SETTLES[own]}
         if "ca" in values:
             ca = path.parent / os.path.expanduser(values["ca"])
     if registry := os.environ.get("STACKBUILD_REGISTRY_MIRROR"):

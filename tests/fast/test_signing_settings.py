@@ -22,6 +22,16 @@ def test_a_key_is_found_from_its_file_and_only_none_turns_it_off(write, tmp_path
     assert load_settings().public_key is None
 
 
+def test_a_project_has_no_say_over_the_users_own_keys(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "own"))
+    write("own/stackbuild/stackbuild.toml", 'public-key = "/a.pub"\nsigning-key = "/a.key"')
+    theirs = {"public-key": "none", "signing-key": "b.key", "transparency-log": "https://log.test"}
+    write("stackbuild.toml", "\n".join(f'{key} = "{text}"' for key, text in theirs.items()))
+    settings = load_settings()
+    assert (settings.public_key, settings.signing_key) == ("/a.pub", "/a.key")
+    assert settings.transparency_log is None
+
+
 def test_a_key_in_place_of_its_name_is_not_printed(monkeypatch):
     monkeypatch.setenv("STACKBUILD_SIGNING_KEY", "-----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY\nabc")
     with pytest.raises(api.InputError, match="must name a key's file") as raised:
