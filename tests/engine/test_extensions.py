@@ -99,6 +99,12 @@ def test_mmcv_full(engine, listing):
     assert built(engine) == {"mmcv-full": (["8.0"], ["8.0"])}
 
 
+def test_one_that_names_an_older_cxx_than_a_current_torch_takes(engine, listing):
+    name = "spatial-correlation-sampler"
+    listing("torch2.14-cu13.0", [name], "import torch, spatial_correlation_sampler_backend")
+    assert built(engine) == {name: (["8.0"], ["8.0"])}
+
+
 def test_one_that_builds_on_others(engine, listing):
     """These releases have no wheels for Python 3.12, and preshed includes the others' headers."""
     check = "from preshed.maps import PreshMap; map = PreshMap(); map[1] = 2; assert map[1] == 2"

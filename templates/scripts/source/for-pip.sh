@@ -24,5 +24,14 @@ if [ -n "$SB_ARCHITECTURES" ]; then
         install -m 755 "${0%/*}/nvcc.sh" "$CUDA_HOME/bin/nvcc"
     fi
 fi
+# PyTorch's headers refuse an older C++ than their own, and an extension names the one of its year.
+for header in /opt/conda/lib/python*/site-packages/torch/include/ATen/ATen.h; do
+    if [ -e "$header" ] && grep -qs cpp_extension setup.py; then
+        least=$(sed -n 's/^#error C++\([0-9][0-9]\) .*/\1/p' "$header")
+        for old in 11 14 17 20; do
+            [ "$old" -ge "${least:-0}" ] || sed -i "s/\(-std=[a-z]*++\)$old/\1$least/g" setup.py
+        done
+    fi
+done
 export_flags
 make_wheel "$1"
