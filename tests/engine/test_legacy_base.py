@@ -253,6 +253,7 @@ SOURCES = {
         + setup_py("torch", version="0.4.0a0", packages=["torch"], install_requires=["pyyaml"]),
         "torch/__init__.py": "",
         "torch/version.py": "cuda = '9.0.176'\n",
+        "torch/lib/libATen.so": "cudnnCreate",
     },
     "torchvision": {"setup.py": setup_py("torchvision", version="0.1.9", install_requires=["x"])},
     "cudamat": {

@@ -162,6 +162,8 @@ def test_a_site_ca_is_needed_and_honoured(tmp_path, make_fetcher, monkeypatch):
             make_fetcher().fetch(wanted)
         monkeypatch.setenv("PIP_CERT", str(path))
         assert make_fetcher().fetch(wanted).read_bytes() == BODY
+    for_containers = make_fetcher().http.ca_bundle()
+    assert certificate.public_bytes(pem) in for_containers and b"PRIVATE" not in for_containers
 
 
 def test_a_folder_can_be_the_index(tmp_path, make_fetcher):

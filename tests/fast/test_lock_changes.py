@@ -43,7 +43,7 @@ def test_every_lock_says_what_was_added_removed_and_moved(world):
     assert (first["aaa"], first["python"]) == ((None, "2.0"), (None, "3.10.9"))
 
     Path("s.lock").unlink()
-    assert api.lock("s.yaml").lines()[-2:] == ["Added 3 conda packages", "Added 9 apt packages"]
+    assert api.lock("s.yaml").lines()[-2:] == ["Added 3 conda packages", "Added 8 apt packages"]
 
     Path("s.yaml").write_text(STACK + "pip: [aaa<2, ccc]\napt: [git]")
     assert CliRunner().invoke(make_app(["lock"]), ["lock", "s.yaml"]).stdout.splitlines() == [

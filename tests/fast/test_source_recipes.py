@@ -40,6 +40,7 @@ def recipe(tmp_path):
             "src/configure": RECORD + 'env >"$HOME/env"\n',
             "src/bazel-bin/tensorflow/tools/pip_package/build_pip_package": RECORD,
             "src/torch/version.py": "cuda = '9.1.85'\n",
+            "src/torch/lib/libATen.so.1": "cudnnCreate",
         },
     )
     settings = {
@@ -123,12 +124,14 @@ def test_tensorflow_is_configured_with_no_question_left(recipe, tmp_path):
     ]
 
 
-def test_pytorch_that_went_on_without_cuda_fails(recipe, tmp_path):
+def test_pytorch_that_went_on_without_cuda_or_cudnn_fails(recipe, tmp_path):
     write_files(tmp_path, {"src/torch/lib/build_libs.sh": "make -j$(getconf _NPROCESSORS_ONLN)"})
     assert recipe("pytorch").returncode == 0
     assert (tmp_path / "src/torch/lib/build_libs.sh").read_text() == "make -j3"
     assert variables(tmp_path)["CXXFLAGS"].startswith("-O2 ")
     assert variables(tmp_path)["TORCH_CUDA_ARCH_LIST"] == "5.0 6.1+PTX"
+    write_files(tmp_path, {"src/torch/lib/libATen.so.1": "cublasCreate"})
+    assert "built without cuDNN" in recipe("pytorch").stderr
     write_files(tmp_path, {"src/torch/version.py": "cuda = None\n"})
     assert "built without CUDA" in recipe("pytorch").stderr
 

@@ -21,6 +21,7 @@ PUBLISHERS = (
     "https://download.pytorch.org/whl",
     "https://github.com/bazelbuild/bazel/releases/download",
     "https://github.com/cudamat/cudamat",
+    "https://github.com/cupy/cupy",
     "https://github.com/pytorch/pytorch",
     "https://github.com/tensorflow/tensorflow",
     "https://pypi.ngc.nvidia.com",

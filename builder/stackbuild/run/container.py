@@ -280,9 +280,9 @@ def _index_and_proxy(fetcher: Fetcher) -> dict[str, str]:
 
 
 def _with_authorities(container: Container, image: Image, fetcher: Fetcher) -> Container:
-    if not (authorities := fetcher.http.ca_files()):
+    if not (authorities := fetcher.http.ca_bundle()):
         return container
-    bundle = b"\n".join(path.read_bytes() for path in (Path(certifi.where()), *authorities))
+    bundle = Path(certifi.where()).read_bytes() + b"\n" + authorities
     env = dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), _CA_BUNDLE)
     files = {_CA_BUNDLE: bundle, **container.files}
     return replace(container, env=_unless_set(env, image) | dict(container.env), files=files)

@@ -24,3 +24,6 @@ make_wheel "$1"
 
 # shellcheck disable=SC2153 # it is in settings.sh
 grep -Eq "^cuda(: .*)? = '$SB_CUDA" torch/version.py || stop "PyTorch was built without CUDA $SB_CUDA"
+# A part that fails to configure is left out with no more than a warning.
+[ "$USE_CUDNN" = 0 ] || grep -rqa --include='*.so*' cudnnCreate . ||
+    stop "PyTorch was built without cuDNN. Its configuration summary in the log says why."
