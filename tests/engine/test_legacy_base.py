@@ -62,7 +62,7 @@ def root(derive, tmp_path_factory):
     file, context = load("tf1.13-cu10.0"), tmp_path_factory.mktemp("root")
     recipe = render_stack(file, read_lock(file.lock_path))
     with Fetcher(load_settings(), SILENT) as fetcher:
-        write_context(replace(recipe, steps=recipe.steps[:1]), context, fetcher, link=False)
+        write_context(replace(recipe, stages=recipe.stages[:1]), context, fetcher, link=False)
     files = {str(path.relative_to(context)): path for path in context.glob("os-*/**/*")}
     lines = [
         "FROM scratch",
