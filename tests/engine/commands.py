@@ -25,3 +25,7 @@ def build(*arguments, **more):
 def native(engine, *arguments, check=True):
     command = [*shlex.split(engine.command), *arguments]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=check).stdout
+
+
+def run(stack, *command):
+    return stackbuild("run", "--gpus=none", stack, "--", *command).stdout.strip()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from engine.commands import native
 from stackbuild import api
 from stackbuild.engine.embedded import embedded_obstacle
 from stackbuild.engine.interface import BuildJob
@@ -87,3 +88,12 @@ def derive(engine, tmp_path_factory):
     yield build
     for reference in reversed(made):
         subprocess.run([*shlex.split(engine.command), "rmi", reference], capture_output=True)
+
+
+@pytest.fixture
+def folder(engine, tmp_path, monkeypatch):
+    """The current one, for stacks named `compiled-*`, whose images go afterwards."""
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path
+    names = native(engine, "images", "--format={{.Repository}}:{{.Tag}}").split()
+    native(engine, "rmi", *(name for name in names if "/compiled-" in name), check=False)

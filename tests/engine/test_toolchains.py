@@ -6,22 +6,10 @@ import sys
 
 import pytest
 
-from engine.commands import build, native, stackbuild
+from engine.commands import build, native, run, stackbuild
 from source_fixtures import SAXPY, write_files
 
 pytestmark = pytest.mark.long
-
-
-@pytest.fixture
-def folder(engine, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    yield tmp_path
-    names = native(engine, "images", "--format={{.Repository}}:{{.Tag}}").split()
-    native(engine, "rmi", *(name for name in names if "/compiled-" in name), check=False)
-
-
-def run(stack, *command):
-    return stackbuild("run", "--gpus=none", stack, "--", *command).stdout.strip()
 
 
 def audit(subject):

@@ -6,7 +6,7 @@ from typer import Argument
 
 from stackbuild import api
 from stackbuild.terminal import options
-from stackbuild.terminal.output import Console, print_json, print_lock
+from stackbuild.terminal.output import Console, print_locks
 
 
 def add(
@@ -24,8 +24,4 @@ def add(
     results = api.add(
         stack, requirements, apt=apt, conda=conda, base=base, engine=engine, reporter=Console()
     )
-    if json:
-        print_json([result.as_json() for result in results])
-        return
-    for result in results:
-        print_lock(result)
+    print_locks(results, json)

@@ -6,7 +6,7 @@ from typer import Argument
 
 from stackbuild import api
 from stackbuild.terminal import options
-from stackbuild.terminal.output import Console, print_json, print_lock
+from stackbuild.terminal.output import Console, print_locks
 
 
 def remove(
@@ -22,8 +22,4 @@ def remove(
     results = api.remove(
         stack, names, apt=apt, conda=conda, base=base, engine=engine, reporter=Console()
     )
-    if json:
-        print_json([result.as_json() for result in results])
-        return
-    for result in results:
-        print_lock(result)
+    print_locks(results, json)

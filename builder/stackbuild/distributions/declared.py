@@ -9,7 +9,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import TypeAdapter
 
 from stackbuild.host.cache import Cache
-from stackbuild.host.files import write_atomically
 
 _MENDS = (
     (re.compile(r"((?:>=|<=|>|<|~=)\s*[\d.]+?)\.?\*"), r"\1"),  # >=2.7.*
@@ -107,5 +106,4 @@ def read_cached(cache: Cache, sha256: str) -> Declared | None:
 def write_cached(cache: Cache, sha256: str, declared: Declared) -> None:
     path = cache.folder("metadata-1") / f"{sha256}.json"
     with suppress(OSError):  # it only saves time
-        write_atomically(path, _STORED.dump_json(declared))
-        cache.seal(path)
+        cache.write_sealed(path, _STORED.dump_json(declared))

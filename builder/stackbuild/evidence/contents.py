@@ -22,7 +22,6 @@ from stackbuild.errors import InputError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.index_pages import IndexFile
 from stackbuild.fetch.ranges import NoRangesError, RemoteFile
-from stackbuild.host.files import write_atomically
 from stackbuild.host.text import decode
 from stackbuild.resolve.pypi.sdist import archive_entries
 
@@ -162,8 +161,9 @@ class Contents:
             return
         path = self._fetcher.cache.entry("contents-1", f"{self._file.sha256}.json.z")
         with suppress(OSError):  # It only saves time.
-            write_atomically(path, zlib.compress(self._read.model_dump_json().encode(), 1))
-            self._fetcher.cache.seal(path)
+            self._fetcher.cache.write_sealed(
+                path, zlib.compress(self._read.model_dump_json().encode(), 1)
+            )
         self._is_saved = True
 
 

@@ -16,6 +16,7 @@ from typing import Literal, get_args
 
 from stackbuild.errors import HostError
 from stackbuild.host.cache_migration import is_inherited
+from stackbuild.host.files import write_atomically
 
 Folder = Literal[
     "agreements",
@@ -163,6 +164,10 @@ class Cache:
     def seal(self, path: Path) -> None:
         """Note the hash of a file that has just been written, for `is_intact`."""
         self.claim(path, sha256_of(path))
+
+    def write_sealed(self, path: Path, content: bytes, mode: int | None = None) -> None:
+        write_atomically(path, content, mode)
+        self.seal(path)
 
     def is_intact(self, path: Path) -> bool:
         """Whether the file is there, and is as it was when it was sealed."""

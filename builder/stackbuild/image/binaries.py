@@ -14,7 +14,6 @@ from stackbuild.audit import Audit
 from stackbuild.audit.readers import is_of_interest
 from stackbuild.errors import InputError
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.host.files import write_atomically
 from stackbuild.lock.model import Lock
 from stackbuild.render.dockerfile import Rendered
 from stackbuild.stack.load import StackFile
@@ -62,10 +61,8 @@ class Binaries:
 
     def _write(self, ending: str, text: str) -> None:
         if self._name:
-            write_atomically(
-                path := self._cache.entry("audits", self._name + ending), text.encode()
-            )
-            self._cache.seal(path)
+            path = self._cache.entry("audits", self._name + ending)
+            self._cache.write_sealed(path, text.encode())
 
 
 def _matters(wheel: Path) -> bool:

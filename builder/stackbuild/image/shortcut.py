@@ -20,7 +20,6 @@ from typing import Self
 from stackbuild.engine.interface import Engine, Image
 from stackbuild.errors import HostError
 from stackbuild.fetch.fetcher import Downloads, Fetcher
-from stackbuild.host.files import write_atomically
 from stackbuild.lock.model import Base
 from stackbuild.oci import layering
 from stackbuild.render.context import wheel_layer
@@ -148,8 +147,7 @@ class Shortcut:
 
     def _remember(self, key: str, held: _Held) -> _Held:
         path = self._fetcher.cache.entry("layers", key)
-        write_atomically(path, json.dumps(asdict(held)).encode())
-        self._fetcher.cache.seal(path)
+        self._fetcher.cache.write_sealed(path, json.dumps(asdict(held)).encode())
         return self._named(held)
 
     def _named(self, held: _Held) -> _Held:

@@ -12,7 +12,7 @@ from stackbuild.image.runner import BuildRunner
 from stackbuild.image.shortcut import Shortcut
 from stackbuild.image.space import bytes_absent
 from stackbuild.lock.recipe import FIRST_STAGE
-from stackbuild.render.context import add_steps, packages_of, write_dockerfile
+from stackbuild.render.context import add_step, packages_of, write_dockerfile
 from stackbuild.render.dockerfile import Rendered
 from stackbuild.render.inputs import SYSTEM_STAGE, BuildStage, Step
 
@@ -113,7 +113,7 @@ class Stages:
     def _add(self, steps: Sequence[Step], job: BuildJob, downloads: Downloads) -> None:
         for step in steps:
             downloads.wait(packages_of([step]))
-            add_steps([step], job.context, self.fetcher)
+            add_step(step, job.context, self.fetcher)
 
 
 def _steps(stages: list[BuildStage]) -> list[Step]:

@@ -13,10 +13,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 FIRST_STAGE = "python"
 # In `path`, this stands for the PATH of the base image.
 INHERITED_PATH = "${PATH}"
-# With no base image, the system's step has this file, which is unpacked before it runs.
 # Lines of an image's list of a compiled package's libraries, for the audit.
 COMPILED_FOR = "# compiled for "  # and the architectures
 MUST_HAVE_KERNELS = "# must have kernels"
+# With no base image, the system's step has this file, which is unpacked before it runs.
 MOUNT_POINTS = "mount-points.tar"
 LABEL_PREFIX = "org.stackbuild."
 # The stack gives these two, whatever the recipe says.

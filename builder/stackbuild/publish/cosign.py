@@ -23,7 +23,6 @@ from stackbuild.facts.versions import at_least
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.members import conda_member
 from stackbuild.fetch.tools import pinned
-from stackbuild.host.files import write_atomically
 from stackbuild.host.process import ask
 from stackbuild.host.text import decode
 
@@ -178,6 +177,5 @@ def _unpacked(fetcher: Fetcher) -> Path:
     (package,) = pinned("cosign")
     path = fetcher.cache.entry("tools", f"cosign-{package.sha256}")
     if not fetcher.cache.is_intact(path):
-        write_atomically(path, conda_member(fetcher.fetch(package), "bin/cosign"), 0o755)
-        fetcher.cache.seal(path)
+        fetcher.cache.write_sealed(path, conda_member(fetcher.fetch(package), "bin/cosign"), 0o755)
     return path

@@ -63,15 +63,14 @@ def write_dockerfile(text: str, folder: Path) -> None:
     write_atomically(folder / "Dockerfile", text.encode())
 
 
-def add_steps(steps: Iterable[Step], folder: Path, fetcher: Fetcher) -> None:
-    for step in steps:
-        if (folder / step.folder).exists():
-            continue
-        for name, content in step.files.items():
-            path = folder / step.folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _place(content, path, fetcher, link=True)
-        _open_folders(folder / step.folder)
+def add_step(step: Step, folder: Path, fetcher: Fetcher) -> None:
+    if (folder / step.folder).exists():
+        return
+    for name, content in step.files.items():
+        path = folder / step.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _place(content, path, fetcher, link=True)
+    _open_folders(folder / step.folder)
 
 
 def packages_of(steps: Iterable[Step]) -> Iterator[Artifact]:
@@ -148,10 +147,10 @@ def _unpacked(tool: Tool, fetcher: Fetcher) -> Path:
     if not fetcher.cache.is_intact(path):
         package = fetcher.fetch(tool.package)
         if tool.package.kind == "deb":
-            write_atomically(path, deb_member(package, "data", tool.member))
+            content = deb_member(package, "data", tool.member)
         else:
-            write_atomically(path, conda_member(package, tool.member))
-        fetcher.cache.seal(path)
+            content = conda_member(package, tool.member)
+        fetcher.cache.write_sealed(path, content)
     return path
 
 

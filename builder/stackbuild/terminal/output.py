@@ -67,6 +67,14 @@ def print_lock(result: "api.LockResult") -> None:
     print(f"{result.path}: {'locked' if result.changed else 'up to date'}")
 
 
+def print_locks(results: "Sequence[api.LockResult]", as_json: bool) -> None:
+    if as_json:
+        print_json([result.as_json() for result in results])
+        return
+    for result in results:
+        print_lock(result)
+
+
 def print_bytes(content: bytes) -> None:
     """A file's content, which a redirection must get unchanged whatever the locale."""
     sys.stdout.flush()
