@@ -25,6 +25,7 @@ import httpx
 from stackbuild.credentials import holds_credential, redact
 from stackbuild.errors import InputError, NetworkError
 from stackbuild.fetch.host_config import HostConfig
+from stackbuild.fetch.tls import GatheringSocket
 from stackbuild.host.text import decode
 from stackbuild.host.units import format_duration
 from stackbuild.settings import Settings
@@ -238,7 +239,7 @@ class Http:
     def _tls(self) -> ssl.SSLContext:
         if self._context is None:
             context = httpx.create_ssl_context(trust_env=False)
-            context.sslsocket_class = _Socket
+            context.sslsocket_class = GatheringSocket
             context.load_default_certs()
             loaded = ssl.get_default_verify_paths().cafile  # a whole bundle is slow to load again
             for path in self.ca_files():
@@ -269,13 +270,6 @@ class _NoCookies(CookieJar):
 
     def extract_cookies(self, response: object, request: object) -> None:
         pass
-
-
-class _Socket(ssl.SSLSocket):
-    def settimeout(self, value: float | None) -> None:
-        """httpcore sets it for each 16 kB that it reads, and each time would give up the GIL."""
-        if value != self.gettimeout():
-            super().settimeout(value)
 
 
 def _whole(response: httpx.Response) -> httpx.Response:
