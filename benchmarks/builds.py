@@ -17,6 +17,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,8 +51,8 @@ class Run:
 
 def stackbuild(*arguments: str) -> Run:
     script = (
-        "import atexit, resource, sys\n"
-        "peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss\n"
+        "import atexit, sys\n"  # not getrusage, which would count this process too
+        "peak = lambda: open('/proc/self/status').read().split('VmHWM:')[1].split()[0]\n"
         "atexit.register(lambda: print(peak(), file=sys.stderr))\n"
         "from stackbuild.cli import main\nmain()"
     )
@@ -149,63 +150,75 @@ def adding(stack: str) -> float:
     return seconds
 
 
-def tensorflow(docker: bool) -> Iterator[Row]:
-    with new_machine(docker) as engine:
-        yield from builds(TENSORFLOW, "tensorflow", engine)[0]
-        sibling = "tf1.15-cu10.0"
-        seconds = build(sibling, "--no-probe").seconds
-        yield f"`{sibling}` after it", seconds, peer(sibling, engine)[1], "s"
+def tensorflow(docker: bool, runs: int) -> Iterator[Row]:
+    for _ in range(runs):
+        with new_machine(docker) as engine:
+            yield from builds(TENSORFLOW, "tensorflow", engine)[0]
+            sibling = "tf1.15-cu10.0"
+            seconds = build(sibling, "--no-probe").seconds
+            yield f"`{sibling}` after it", seconds, peer(sibling, engine)[1], "s"
 
 
-def torch(docker: bool, with_pulls: bool) -> Iterator[Row]:
+def torch(docker: bool, runs: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, registries.running(Path(folder)) as served:
         registry, theirs = f"--registry={served.host}/lab", f"{served.host}/conventional:latest"
-        with new_machine(docker) as engine:
-            rows, other = builds(TORCH, "torch", engine)
-            yield from rows
-            if not with_pulls:
-                return
-            Path("next.yaml").write_text(f"extends: {TORCH}\nframework: torch==2.6.0\n")
-            for stack in (TORCH, "next.yaml"):
-                build(stack, "--push", registry)
-            image = engine.image(other)
-            assert image
-            engine.push(image, theirs, plain_http=True)
-        with new_machine(docker):
-            first = stackbuild("pull", TORCH, "--base=packages", "--no-probe", registry).seconds
-            before = len(served.requests())
-            stackbuild("pull", "next", "--base=packages", "--no-probe", registry)
-            fetched = served.downloads(before)
-        with new_machine(docker) as engine:
-            os.sync()
-            start = time.monotonic()
-            engine.pull(theirs, plain_http=True)
-            yield "First pull", first, time.monotonic() - start, "s"
-        manifests = set(served.tags("lab/next").values())
-        whole = {layer for digest in manifests for layer in served.layers(digest)}
-        sizes = (sum(served.blob(one).stat().st_size for one in of) for of in (fetched, whole))
-        yield (
-            "Pull torch 2.6.0 after it, against all of that",
-            next(sizes) / 1e9,
-            next(sizes) / 1e9,
-            "GB",
-        )
+        for run in range(runs):
+            with new_machine(docker) as engine:
+                rows, other = builds(TORCH, "torch", engine)
+                yield from rows
+                if run == runs - 1:
+                    publish(engine, registry, other, theirs)
+        for run in range(runs):
+            with new_machine(docker):
+                first = pull(TORCH, registry)
+                if run == 0:
+                    yield next_release(served, registry)
+            with new_machine(docker) as engine:
+                os.sync()
+                start = time.monotonic()
+                engine.pull(theirs, plain_http=True)
+                yield "First pull", first, time.monotonic() - start, "s"
+
+
+def publish(engine: Engine, registry: str, other: str, theirs: str) -> None:
+    Path("next.yaml").write_text(f"extends: {TORCH}\nframework: torch==2.6.0\n")
+    image = engine.image(other)
+    assert image
+    with ThreadPoolExecutor(1) as pool:  # its one large layer is compressed on one core
+        pushed = pool.submit(engine.push, image, theirs, plain_http=True)
+        for stack in (TORCH, "next.yaml"):
+            build(stack, "--push", registry)
+    pushed.result()
+
+
+def pull(stack: str, registry: str) -> float:
+    return stackbuild("pull", stack, "--base=packages", "--no-probe", registry).seconds
+
+
+def next_release(served: Any, registry: str) -> Row:
+    before = len(served.requests())
+    pull("next", registry)
+    manifests = set(served.tags("lab/next").values())
+    whole = {layer for digest in manifests for layer in served.layers(digest)}
+    fetched, of = (
+        sum(served.blob(one).stat().st_size for one in blobs) / 1e9
+        for blobs in (served.downloads(before), whole)
+    )
+    return "Pull torch 2.6.0 after it, against all of that", fetched, of, "GB"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stack", choices=(TORCH, TENSORFLOW))
     parser.add_argument("--docker", action="store_true", help="Docker 26, with its classic store")
-    parser.add_argument("--pulls", action="store_true", help=f"also push and pull {TORCH}")
+    parser.add_argument("--runs", type=int, default=2, help="how often each time is taken")
     asked = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         print(f"| {asked.stack} | stackbuild | Against | Ratio |\n{'|---' * 4}|")
-        rows = (
-            torch(asked.docker, asked.pulls) if asked.stack == TORCH else tensorflow(asked.docker)
-        )
-        for what, ours, theirs, unit in rows:
+        measure = torch if asked.stack == TORCH else tensorflow
+        for what, ours, theirs, unit in measure(asked.docker, asked.runs):
             cells = (what, f"{ours:.3g} {unit}", f"{theirs:.3g} {unit}", f"{ours / theirs:.3f}")
             print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -21,7 +21,7 @@ def write_later_release(top):
     for script in (top / "templates/scripts").rglob("*"):
         if script.suffix in (".sh", ".py"):
             edit(script, r"\Z", "# edited\n")
-    edit(package / "plan/wheels.py", r"_LARGE = .*", "_LARGE = 1 << 10")
+    edit(package / "plan/layers.py", r"_LARGE = .*", "_LARGE = 1 << 10")
     edit(package / "plan/recipe.py", r"C\.UTF-8", "en_GB.UTF-8")
     edit(package / "oci/tar.py", r"EPOCH = \d+", "EPOCH = 1000000000")
     # The frozen stacks' releases are now unknown.

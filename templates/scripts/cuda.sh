@@ -1,7 +1,7 @@
 #!/bin/sh
 # Gives conda's CUDA the layout of NVIDIA's images.
 prefix=$(cat /.inputs/prefix.txt)
-rm -r "$prefix/conda-meta"
+rm -rf "$prefix/conda-meta"
 [ -e /usr/local/cuda ] || ln -s "${prefix##*/}" /usr/local/cuda
 [ -e "$prefix/lib64" ] || ln -s lib "$prefix/lib64"
 echo "$prefix/lib" >/etc/ld.so.conf.d/stackbuild-cuda.conf

@@ -19,9 +19,9 @@ STACK = "probe: {checks: ['import time; time.sleep(2)']}\n"
 
 
 @contextmanager
-def machine_with(engine, folder):
+def machine_with(engine, folder, cuda=()):
     with empty_machine(engine, folder) as (env, program):
-        yield Machine(folder, env, program)
+        yield Machine(folder, env, program, cuda)
 
 
 @contextmanager
@@ -44,10 +44,10 @@ def empty_machine(engine, folder):
 class Machine:
     """It has one image built."""
 
-    def __init__(self, folder, env, program):
+    def __init__(self, folder, env, program, cuda):
         self.folder, self.home, self.program = folder, folder / "home", program
         self.there = {"env": env, "cwd": folder}
-        small_stack(folder, "small", STACK)
+        small_stack(folder, "small", STACK, cuda=cuda)
         self.lock = read_lock(folder / "stacks/small.lock")
         self.id = build("small", **self.there)["id"]
         self.files = self.stack_files()

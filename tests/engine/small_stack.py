@@ -8,7 +8,7 @@ from stackbuild.stack.load import load
 SMALL, CURRENT = "chainer7.8-cu10.1", "jax0.12-cu12.9"
 
 
-def small_stack(folder, name, more="", six_from=None):
+def small_stack(folder, name, more="", six_from=None, cuda=()):
     """Chainer on NumPy, and of CUDA only its runtime: a real framework, but a small image."""
     path = folder / f"stacks/{name}.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -16,7 +16,7 @@ def small_stack(folder, name, more="", six_from=None):
     path.write_text(f"extends: {SMALL}\n{link}{more}")
     lock = read_lock(shipped.STACKS / f"{SMALL}.lock")
     moved = {"source": "url", "file": six_from} if six_from else {}
-    layers = {name: lock.layers[name] for name in ("tools", "os", "python")}
+    layers = {name: lock.layers[name] for name in ("tools", "os", "python")} | {"cuda": cuda}
     layers["framework"] = tuple(
         package.model_copy(update=moved) if package.name == "six" else package
         for package in lock.layers["framework"]

@@ -98,12 +98,13 @@ def test_the_dockerfile_is_clean_and_leaves_opt_conda_free(write):
     tag, lock = parse_tag(TAG), read_lock(Path(__file__).with_name("formats") / "1.lock")
     rendered = render_tag(tag, lock)
     assert [(step.name, step.run[2:]) for step in rendered.steps[1:]] == [
-        ("cuda", ("conda", "cuda")),
-        ("cudnn", ("conda", "cuda")),
+        ("conda", ()),
+        ("conda", ()),
+        ("cuda", ("cuda",)),
         ("python", ("conda",)),
         ("record", ("record",)),
     ]
-    assert rendered.steps[3].files["prefix.txt"] == b"/opt/python\n"
+    assert rendered.steps[4].files["prefix.txt"] == b"/opt/python\n"
     assert "Debian 12, not Ubuntu 18.04" in next(differences(tag, lock))
     command = [linter("hadolint"), write("Dockerfile", rendered.dockerfile)]
     assert subprocess.run(command, capture_output=True, text=True).stdout == ""

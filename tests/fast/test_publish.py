@@ -17,11 +17,11 @@ from stackbuild.commands.check import check_fleet
 from stackbuild.errors import InputError, NetworkError
 from stackbuild.facts.names import parse_framework
 from stackbuild.fetch.logins import Login, login_for
-from stackbuild.fetch.registry import DeniedError, RegistryApi, Remote, digest_of
+from stackbuild.fetch.registry import DeniedError, RegistryApi, Remote
 from stackbuild.host.gpus import Device
 from stackbuild.image.records import Records
 from stackbuild.lock.model import Target
-from stackbuild.oci.references import local_repository, variant_of
+from stackbuild.oci.references import digest_of, local_repository, variant_of
 from stackbuild.publish import tags
 from stackbuild.publish.location import Registry, chosen_registry, required_level
 from stackbuild.publish.published import ForeignImageError, Published

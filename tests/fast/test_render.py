@@ -60,10 +60,10 @@ def test_layers_are_ordered_for_sharing():
     del old["wheel"]
     in_image = [name for name in old if "sdists" not in name]
     assert in_image == [
-        *("os", "cuda", "cudnn", "python"),
+        *("os", "conda", "cuda", "python"),
         *("framework", "user-bytecode", "user", "record"),
     ]
-    assert [name for name in in_image[:4] if old[name] == new[name]] == ["os", "cuda", "cudnn"]
+    assert [name for name in in_image[:4] if old[name] == new[name]] == ["os", "conda", "cuda"]
     text = recipe().dockerfile
     assert sorted(old.values(), key=text.index) == list(old.values())
     assert text.count("RUN ") == text.count("RUN --network=none ")
@@ -84,10 +84,10 @@ def test_a_small_package_leaves_the_large_wheels_layers_alone():
     assert "scipy" in next(step.summary for step in old.steps if step.name == "user-bytecode")
 
 
-def wheel_layers(lock, name="torch2.5-cu12.4"):
+def package_layers(lock, name="torch2.5-cu12.4"):
     file = load(name, "packages")
     steps = render_stack(file, planned(file.stack, lock)).steps
-    return {step.wheel.package.name: step.folder for step in steps if step.wheel}
+    return {step.layer.package.name: step.folder for step in steps if step.layer}
 
 
 def torch_lock_with(*more, layer="framework"):
@@ -101,8 +101,8 @@ def large_wheel(name, **changes):
 
 
 def test_a_newer_wheel_leaves_the_older_ones_layers_and_their_order():
-    before = wheel_layers(torch_lock_with())
-    after = wheel_layers(torch_lock_with(large_wheel("newer", uploaded="2024-07-23")))
+    before = package_layers(torch_lock_with())
+    after = package_layers(torch_lock_with(large_wheel("newer", uploaded="2024-07-23")))
     assert {name: after[name] for name in before} == before
     beneath = list(after)[: list(after).index("newer")]
     assert {name for name in before if name.startswith("nvidia-")} <= set(beneath)
@@ -111,12 +111,22 @@ def test_a_newer_wheel_leaves_the_older_ones_layers_and_their_order():
 
 def test_many_large_wheels_stay_within_dockers_layers():
     many = [large_wheel(f"w{number}", size=(5 + number) << 20) for number in range(200)]
-    layers = wheel_layers(torch_lock_with(*many, layer="user"))
+    layers = package_layers(torch_lock_with(*many, layer="user"))
     assert len(layers) < 70 and {"torch", "w199"} <= layers.keys()
 
 
+@pytest.mark.parametrize(
+    ("image", "names"), [(None, {"cudatoolkit", "cudnn"}), ("debian:12", set())]
+)
+def test_cudas_large_packages_are_layers_but_not_on_a_base_image(image, names):
+    lock = read_lock(shipped.STACKS / "tf1.13-cu10.0.lock")
+    base = lock.base.model_copy(update={"kind": "image", "image": image}) if image else lock.base
+    layers = package_layers(lock.model_copy(update={"base": base}), "tf1.13-cu10.0")
+    assert layers.keys() - {"numpy", "scipy", "tensorflow-gpu"} == names
+
+
 def test_a_wheel_that_replaces_condas_package_is_left_to_pip():
-    assert "pip" not in wheel_layers(torch_lock_with(large_wheel("pip")))
+    assert "pip" not in package_layers(torch_lock_with(large_wheel("pip")))
 
 
 def test_the_hash_follows_the_inputs_and_not_the_comments(write):

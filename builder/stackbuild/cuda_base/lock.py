@@ -11,9 +11,10 @@ from stackbuild.facts.bases import Part
 from stackbuild.facts.versions import minor
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lock.model import FORMAT, Artifact, Layer, Lock, Target, in_order
-from stackbuild.lock.recipe import FIRST_STAGE, TITLE_LABEL, Recipe, RecipeStage, StepFile
+from stackbuild.lock.recipe import TITLE_LABEL, Recipe, StepFile
 from stackbuild.oci.tar import EPOCH
 from stackbuild.plan.files import Files, conda_files, scripts_of
+from stackbuild.plan.layers import first_stages
 from stackbuild.plan.recipe import CUDA_PATH, SYSTEM_PATH, image_env
 from stackbuild.plan.steps import base_steps, make_steps
 from stackbuild.render.dockerfile import Rendered, render_lock
@@ -108,14 +109,14 @@ def _with_recipe(tag: Tag, lock: Lock, carried: Literal[1, 2]) -> Lock:
         env["CUDNN_VERSION"] = labels["com.nvidia.cudnn.version"] = target.cudnn
     if tag.flavour == "devel":
         env["LIBRARY_PATH"] = "/usr/local/cuda/lib64/stubs"
-    above_system = tuple(step for name, step in steps.items() if name != "os")
+    above_system = (step for name, step in steps.items() if name != "os")
     recipe = Recipe(
         epoch=EPOCH,
         path=(*CUDA_PATH, *([f"{PYTHON_PREFIX}/bin"] if python else []), *SYSTEM_PATH),
         env=tuple(env.items()),
         labels=tuple(labels.items()),
         system=steps.get("os"),
-        stages=(RecipeStage(name=FIRST_STAGE, steps=above_system),),
+        stages=tuple(first_stages(above_system, lock)),
         scripts=scripts_of(steps.values()),
     )
     return lock.model_copy(update={"format": FORMAT, "recipe": recipe})

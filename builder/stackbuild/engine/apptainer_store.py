@@ -21,12 +21,12 @@ from filelock import FileLock
 from stackbuild.engine import leftovers
 from stackbuild.errors import InputError, NetworkError
 from stackbuild.fetch.fetcher import Fetcher
-from stackbuild.fetch.registry import RegistryApi, Remote, digest_of, document_of
+from stackbuild.fetch.registry import RegistryApi, Remote, document_of
 from stackbuild.fetch.store import Store
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import write_atomically
 from stackbuild.oci.layout import Layout, Packed
-from stackbuild.oci.references import DIGEST, Reference
+from stackbuild.oci.references import DIGEST, Reference, digest_of
 from stackbuild.oci.sif import Sif
 
 

@@ -40,7 +40,7 @@ from stackbuild.engine.interface import (
 from stackbuild.errors import HostError, NetworkError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.host import process
-from stackbuild.oci import tar
+from stackbuild.oci import layering, tar
 
 _WAY_OUT = (
     "Or build with `--engine embedded`, and copy the image over with the `save | docker load` "
@@ -158,7 +158,13 @@ class Docker(Engine):
         untold = len(image.layers) - sum(bool(entry["Size"]) for entry in entries)
         return configuration_of(details, history + [{"created": details["Created"]}] * untold)
 
-    def load_layers(self, archive: Iterator[bytes]) -> None:
+    def load_layer(self, layer: layering.NewLayer) -> None:
+        self._load_chunks(layering.archive(layer))
+
+    def load_configuration(self, configuration: str) -> None:
+        self._load_chunks(layering.empty_archive(configuration))
+
+    def _load_chunks(self, archive: Iterator[bytes]) -> None:
         with asking("load a layer"):
             self._client.images.load(cast(IO[bytes], archive))  # it sends any chunks as they come
 

@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import IO, Any, ClassVar, Self
 
 from stackbuild.errors import HostError
 from stackbuild.fetch.fetcher import Fetcher
+from stackbuild.oci.layering import NewLayer
 from stackbuild.oci.tar import EPOCH
 
 PLATFORM = "linux/amd64"
@@ -205,8 +206,12 @@ class Engine(ABC):
         """If it `takes_layers`: a configuration, as OCI has them, that gives the same image."""
         raise NotImplementedError
 
-    def load_layers(self, archive: Iterator[bytes]) -> None:
-        """If it `takes_layers`: take in an archive of `oci.layering`."""
+    def load_layer(self, layer: NewLayer) -> None:
+        """If it `takes_layers`: take in the image that has this layer on top of held ones."""
+        raise NotImplementedError
+
+    def load_configuration(self, configuration: str) -> None:
+        """If it `takes_layers`: make that image of held layers. HostError if one is gone."""
         raise NotImplementedError
 
     def as_base(self, handle: str) -> AbstractContextManager[str]:

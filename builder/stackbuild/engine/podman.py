@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -33,7 +34,7 @@ from stackbuild.errors import HostError, NetworkError
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.logins import registry_certificates, usable_login
 from stackbuild.host import process
-from stackbuild.oci import tar
+from stackbuild.oci import layering, tar
 from stackbuild.oci.references import Reference
 
 if sys.platform == "linux":
@@ -128,16 +129,34 @@ class Podman(Engine):
         details = json.loads(self._call("image", "inspect", image.handle))[0]
         return configuration_of(details, details["History"])
 
-    def load_layers(self, archive: Iterator[bytes]) -> None:
+    def load_layer(self, layer: layering.NewLayer) -> None:
         with leftovers.temporary_folder(self._temporary()) as folder:
-            with (folder / "image.tar").open("wb") as file:
-                file.writelines(archive)
-            # Not `load`, which first unpacks the whole archive to see whether it is OCI's.
-            command = [self._executable, "pull", "--quiet", "docker-archive:image.tar"]
-            env = os.environ | {"TMPDIR": str(folder)}
-            done = subprocess.run(command, cwd=folder, env=env, capture_output=True)
-        if done.returncode:
-            raise HostError(f"Podman could not load a layer: {_last_words(done.stderr)}")
+            file = layering.write_folder(layer, folder)
+            with self._loading("dir:.", folder) as loading:
+                # Podman unpacks a copy, so ours can give up its space. It has ours open.
+                while loading.poll() is None and not _has_copy(folder, file.stat().st_size):
+                    time.sleep(0.05)
+                os.truncate(file, 0)
+
+    def load_configuration(self, configuration: str) -> None:
+        with leftovers.temporary_folder(self._temporary()) as folder:
+            (folder / "image.tar").write_bytes(b"".join(layering.empty_archive(configuration)))
+            with self._loading("docker-archive:image.tar", folder):
+                pass
+
+    @contextmanager
+    def _loading(self, source: str, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+        with subprocess.Popen(
+            [self._executable, "pull", "--quiet", source],
+            cwd=folder,
+            env=os.environ | {"TMPDIR": str(folder)},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        ) as loading:
+            yield loading
+            said = loading.communicate()[1]
+        if loading.returncode:
+            raise HostError(f"Podman could not load a layer: {_last_words(said)}")
 
     def _temporary(self) -> Path:
         return Path(self._info["store"].get("imageCopyTmpDir") or "/var/tmp")
@@ -365,6 +384,12 @@ class Podman(Engine):
         if done.returncode:
             raise HostError(f"`podman {arguments[0]}` failed: {_last_words(done.stderr)}")
         return done.stdout
+
+
+def _has_copy(folder: Path, size: int) -> bool:
+    with suppress(FileNotFoundError):
+        return any(path.is_file() and path.stat().st_size == size for path in folder.glob("*/*"))
+    return False
 
 
 def present_limits() -> list[str]:

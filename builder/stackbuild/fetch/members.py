@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Literal, cast
 
 import indexed_bzip2
 import zstandard
@@ -45,16 +45,24 @@ def deb_member(package: Path, part: str, member: str) -> bytes:
 
 
 def conda_member(package: Path, member: str) -> bytes:
+    with conda_tar(package, "info" if member.startswith("info/") else "pkg") as plain:
+        return _tar_member(plain, "archive", member)
+
+
+@contextmanager
+def conda_tar(package: Path, part: Literal["info", "pkg"]) -> Iterator[IO[bytes]]:
+    """Decompressed. A .tar.bz2 has both parts in one."""
     with _reading(package) as file:
         if not zipfile.is_zipfile(package):
             with _bzip2(package) as plain:
-                return _tar_member(plain, "tar.bz2", member)
+                yield plain
+            return
         with zipfile.ZipFile(file) as archive:
-            for name in archive.namelist():
-                if name.startswith("pkg-"):
-                    with archive.open(name) as inner:
-                        return _tar_member(inner, name, member)
-        raise ValueError("it has no pkg- archive")
+            names = [name for name in archive.namelist() if name.startswith(f"{part}-")]
+            if not names:
+                raise ValueError(f"it has no {part}- archive")
+            with archive.open(names[0]) as inner:
+                yield zstandard.ZstdDecompressor().stream_reader(inner)
 
 
 def bunzipped(package: Path) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """A client of container registries: logging in, and a repository's tags, manifests and blobs."""
 
-import hashlib
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from stackbuild.fetch.http import Http, NotFoundError, RateLimitError, words_of
 from stackbuild.fetch.logins import engine_cas, login_for, usable_login
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import recall, remember
-from stackbuild.oci.references import DIGEST, DOCKER_HUB, Reference
+from stackbuild.oci.references import DIGEST, DOCKER_HUB, Reference, digest_of
 
 _REFUSALS = (401, 403)
 _MOST_PAGES = 1000
@@ -185,10 +184,6 @@ def document_of(response: httpx.Response) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise NetworkError(f"{response.url.copy_with(query=None)} is not a registry's answer")
     return document
-
-
-def digest_of(content: bytes) -> str:
-    return "sha256:" + hashlib.sha256(content).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Binaries:
     def __init__(self, file: StackFile, lock: Lock, rendered: Rendered, fetcher: Fetcher) -> None:
         self._cache = fetcher.cache
         steps = [step.folder for step in rendered.steps if step.name not in _OF_WHEELS_ALONE]
-        layered = {step.wheel.package for step in rendered.steps if step.wheel}
+        layered = {step.layer.package for step in rendered.steps if step.layer}
         small = (wheel for wheel in lock.layer("user", "wheel") if wheel not in layered)
         beneath = {package.name for package in lock.layer("python")}  # such as setuptools
         wheels = [

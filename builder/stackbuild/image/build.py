@@ -97,7 +97,7 @@ def building(
         runner.silence()
         return image
 
-    loads_wheels = engine.takes_layers and not job.builder and _adds_its_wheels(rendered)
+    loads_layers = engine.takes_layers and not job.builder and _adds_its_layers(rendered)
     context.parent.mkdir(parents=True, exist_ok=True)
     with (
         FileLock(f"{context.parent}.lock"),
@@ -108,7 +108,7 @@ def building(
         fetcher.reporter.step("Fetching its files")
         start_context(context, fetcher)
         runner = BuildRunner(rendered, engine, fetcher.cache.new_log(name), fetcher.reporter)
-        stages = Stages(rendered, fetcher, runner, shortcut, loads_wheels)
+        stages = Stages(rendered, fetcher, runner, shortcut, loads_layers)
         if not no_cache:
             stages.recover()
         with stages.downloads() as downloads:
@@ -118,14 +118,14 @@ def building(
         yield run
 
 
-def _adds_its_wheels(rendered: Rendered) -> bool:
-    """Whether it has stages of wheels, as the recipe has them. A template may do otherwise."""
+def _adds_its_layers(rendered: Rendered) -> bool:
+    """Whether it has stages of layers, as the recipe has them. A template may do otherwise."""
     lines = rendered.dockerfile.splitlines()
     instructions = "\n".join(line for line in lines if line and not line.startswith("#"))
     expected = [
         "\n".join([f"FROM {one.parent} AS {one.name}", *(s.addition for s in one.steps), "FROM "])
         for one in rendered.stages
-        if one.is_of_wheels
+        if one.is_of_layers
     ]
     return bool(expected) and all(text in instructions for text in expected)
 

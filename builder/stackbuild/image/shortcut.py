@@ -1,6 +1,6 @@
-"""Handing an engine the layers of wheels finished, which spares it several copies of each byte.
+"""Handing an engine large packages as finished layers, which spares it copies of each byte.
 
-A stage of wheels only adds tar files to its parent. So its image is the parent's with those tars
+A stage of layers only adds tar files to its parent. So its image is the parent's with those tars
 as further layers, and the engine can load that. The stages above are then built `FROM` the loaded
 image. The files are those that the Dockerfile gives.
 
@@ -11,7 +11,7 @@ layers gives the image back, and nothing beneath it is built, downloaded or read
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -21,12 +21,13 @@ from stackbuild.engine.interface import Engine, Image
 from stackbuild.errors import HostError
 from stackbuild.fetch.fetcher import Downloads, Fetcher
 from stackbuild.lock.model import Base
-from stackbuild.oci import layering
-from stackbuild.render.context import wheel_layer
+from stackbuild.oci.layering import NewLayer, with_layer
+from stackbuild.oci.references import digest_of
+from stackbuild.render.context import layer_tar
 from stackbuild.render.dockerfile import Rendered
 from stackbuild.render.inputs import BuildStage, Step
 
-# One wheel is unpacked while the engine takes in the one before. More would only fill the disk.
+# One package is unpacked while the engine takes in the one before. More would only fill the disk.
 _AT_ONCE = 2
 
 
@@ -36,6 +37,10 @@ class _Held:
 
     handle: str
     configuration: str
+
+    @classmethod
+    def loaded(cls, configuration: str) -> Self:
+        return cls(digest_of(configuration.encode()), configuration)
 
 
 class Shortcut:
@@ -79,7 +84,7 @@ class Shortcut:
     def loading(
         self, stage: BuildStage, downloads: Downloads, announce: Callable[[Step], None], reuse: bool
     ) -> Iterator[Callable[[], None]]:
-        """Loads a stage of wheels in the background, and waits for that at the end. The first are
+        """Loads a stage of layers in the background, and waits for that at the end. The first are
         unpacked at once. It yields what to call when the engine has the stage's parent."""
         keys = [self._key(stage, count) for count in range(1, len(stage.steps) + 1)]
         done, start = self._most_recovered(keys) if reuse else (0, None)
@@ -104,11 +109,11 @@ class Shortcut:
         downloads: Downloads,
         announce: Callable[[Step], None],
     ) -> _Held:
-        assert step.wheel
-        downloads.wait([step.wheel.package])
-        layer, configuration = wheel_layer(step.wheel, self._fetcher), ""
+        assert step.layer
+        downloads.wait([step.layer.package])
+        (chunks, size), configuration = layer_tar(step.layer, self._fetcher), ""
 
-        def while_wanted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+        def while_wanted() -> Iterator[bytes]:
             for chunk in chunks:
                 downloads.check()
                 if below.done():
@@ -118,14 +123,13 @@ class Shortcut:
         def configure(digest: str) -> str:
             nonlocal configuration
             lower, epoch = below.result().configuration, self._rendered.epoch
-            configuration = layering.with_layer(lower, digest, step.addition, epoch)
+            configuration = with_layer(lower, digest, step.addition, epoch)
             announce(step)
             return configuration
 
-        self._engine.load_layers(
-            layering.archive(while_wanted(layer.plain()), layer.size, configure)
-        )
-        return self._remember(key, _Held(layering.image_id(configuration), configuration))
+        with self._fetcher.cache.scratch() as scratch:
+            self._engine.load_layer(NewLayer(while_wanted(), size, configure, scratch))
+        return self._remember(key, _Held.loaded(configuration))
 
     def _most_recovered(self, keys: Sequence[str]) -> tuple[int, _Held | None]:
         for count in range(len(keys), 0, -1):
@@ -140,8 +144,8 @@ class Shortcut:
         held = _Held(**json.loads(path.read_bytes()))
         with suppress(HostError):
             if not self._engine.image(held.handle):
-                self._engine.load_layers(layering.empty_archive(held.configuration))
-                held = _Held(layering.image_id(held.configuration), held.configuration)
+                self._engine.load_configuration(held.configuration)
+                held = _Held.loaded(held.configuration)
             return self._named(held)
         return None
 

@@ -19,6 +19,10 @@ _AT_LEAST, _AT_MOST = 1.5, 6
 FREE_SPACE = "Free some with `stackbuild prune --older-than 30d`, or move STACKBUILD_HOME."
 
 
+def bytes_of(steps: Iterable[Step]) -> int:
+    return sum(_sizes(steps).values())
+
+
 def bytes_absent(steps: Iterable[Step], fetcher: Fetcher) -> int:
     """How much of these steps' files is not downloaded yet."""
     path = fetcher.store.path
@@ -32,13 +36,13 @@ def _sizes(steps: Iterable[Step]) -> dict[str, int]:
 def check_space(rendered: Rendered, engine: Engine, fetcher: Fetcher) -> None:
     """Refuses what can't fit, and warns of what may not: the engine's cache can't be seen into.
     A package that is not downloaded yet is taken to be in no cached layer."""
-    sizes, absent = _sizes(rendered.steps), bytes_absent(rendered.steps, fetcher)
+    whole, absent = bytes_of(rendered.steps), bytes_absent(rendered.steps, fetcher)
     places: dict[int, Path] = {}
     least: Counter[int] = Counter()
     most: Counter[int] = Counter()
     for folder, needs in (
         (fetcher.home, (absent, absent)),
-        (engine.storage(), (absent * _AT_LEAST, sum(sizes.values()) * _AT_MOST)),
+        (engine.storage(), (absent * _AT_LEAST, whole * _AT_MOST)),
     ):
         if folder and folder.exists():
             places.setdefault(disk := folder.stat().st_dev, folder)

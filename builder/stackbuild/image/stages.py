@@ -10,7 +10,7 @@ from stackbuild.engine.interface import BuildJob
 from stackbuild.fetch.fetcher import Downloads, Fetcher
 from stackbuild.image.runner import BuildRunner
 from stackbuild.image.shortcut import Shortcut
-from stackbuild.image.space import bytes_absent
+from stackbuild.image.space import bytes_absent, bytes_of
 from stackbuild.lock.recipe import FIRST_STAGE
 from stackbuild.render.context import add_step, packages_of, write_dockerfile
 from stackbuild.render.dockerfile import Rendered
@@ -25,13 +25,13 @@ class Stages:
     fetcher: Fetcher
     runner: BuildRunner
     shortcut: Shortcut
-    loads_wheels: bool  # else the engine adds them from the context
+    loads_layers: bool  # else the engine adds them from the context
 
     def recover(self) -> None:
         """From the top down, since a stage that the engine has spares all beneath it."""
-        parents = {stage.parent for stage in self.rendered.stages if stage.is_of_wheels}
-        for stage in reversed(self.rendered.stages if self.loads_wheels else ()):
-            if (stage.is_of_wheels or stage.name in parents) and stage in self.left():
+        parents = {stage.parent for stage in self.rendered.stages if stage.is_of_layers}
+        for stage in reversed(self.rendered.stages if self.loads_layers else ()):
+            if (stage.is_of_layers or stage.name in parents) and stage in self.left():
                 self.shortcut.recover(stage)
 
     def left(self, goal: BuildStage | None = None) -> list[BuildStage]:
@@ -48,7 +48,7 @@ class Stages:
         """In the order in which they are needed."""
         stages = self.left()
         groups = (
-            [[step] for step in stage.steps] if stage.is_of_wheels else [[*stage.steps]]
+            [[step] for step in stage.steps] if stage.is_of_layers else [[*stage.steps]]
             for stage in stages
         )
         return self.fetcher.downloads(*map(packages_of, chain.from_iterable(groups)))
@@ -56,7 +56,7 @@ class Stages:
     def prepare(self, job: BuildJob, downloads: Downloads) -> None:
         """Leaves the context ready for the engine to build the rest."""
         for stage in self.left():
-            if self.loads_wheels and stage.is_of_wheels:
+            if self.loads_layers and stage.is_of_layers:
                 self._load(stage, job, downloads)
             elif self._gains_by_a_head_start(stage, job):
                 self._start_early(stage, job, downloads)
@@ -66,10 +66,13 @@ class Stages:
     def _gains_by_a_head_start(self, stage: BuildStage, job: BuildJob) -> bool:
         if stage.name not in (SYSTEM_STAGE, FIRST_STAGE) or self.rendered.customised:
             return False
-        if job.no_cache or job.builder or (self.loads_wheels and stage.name == FIRST_STAGE):
+        if job.no_cache or job.builder:
             return False
+        # The engine's next run ends beneath the first stage that is loaded.
+        loaded = (one for one in self.left() if self.loads_layers and one.is_of_layers)
+        goal = next((self.rendered.ancestors(one)[-1] for one in loaded), None)
         own = _steps(self.left(stage))
-        later = [step for step in _steps(self.left()) if step not in own]
+        later = [step for step in _steps(self.left(goal)) if step not in own]
         return bytes_absent(later, self.fetcher) >= _WORTH_A_HEAD_START
 
     def _start_early(self, stage: BuildStage, job: BuildJob, downloads: Downloads) -> None:
@@ -92,7 +95,8 @@ class Stages:
                 with self._running(parent, job, downloads):
                     self.shortcut.keep(parent, self.runner.run(job, parent.name))
             parent_is_there()
-            for side in () if job.no_cache else self.left():
+            takes_long = bytes_of(stage.steps) >= _WORTH_A_HEAD_START
+            for side in self.left() if takes_long and not job.no_cache else ():
                 if side.parent == stage.parent and side is not stage:
                     with self._running(side, job, downloads):
                         self.runner.run_stage(job, side.name)

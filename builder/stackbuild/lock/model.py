@@ -296,7 +296,7 @@ def _recipe_text(recipe: Recipe) -> str:
     if recipe.system:
         keys["system"] = step(keys["system"])
     for stage in keys["stages"]:
-        if "wheels" not in stage:
+        if "layers" not in stage:
             stage["steps"] = list(map(step, stage.get("steps", ())))
     if recipe.scheme:
         keys["scheme"] = _spread(keys["scheme"], 0)

@@ -122,13 +122,14 @@ class RecipeStage(Frozen):
     name: _Name | None = None  # the last one needs none
     parent: _Name | None = None  # the first one has none
     steps: tuple[RecipeStep, ...] = ()
-    # In place of steps: pins that each become one layer, as `render.wheel_layer` makes it.
-    wheels: tuple[Line, ...] = ()
+    # In place of steps: pins of wheels or conda packages, of which `render` makes a layer each.
+    layers: tuple[Line, ...] = ()
+    prefix: _Place | None = None  # if they are conda packages
 
     @model_validator(mode="after")
-    def _has_steps_or_wheels(self) -> Self:
-        if self.wheels and (self.steps or not (self.name and self.parent)):
-            raise ValueError("a stage of wheels has a name and a parent, and no steps")
+    def _has_steps_or_layers(self) -> Self:
+        if self.layers and (self.steps or not (self.name and self.parent)):
+            raise ValueError("a stage of layers has a name and a parent, and no steps")
         return self
 
 
@@ -149,7 +150,7 @@ class Recipe(Frozen):
     clears_entrypoint: bool = False
     # The step that makes the system, or adds to the base image's. It is in the `base` block.
     system: RecipeStep | None = None
-    scheme: WheelScheme | None = None  # if a stage has wheels
+    scheme: WheelScheme | None = None  # if a wheel is a layer
     stages: Annotated[tuple[RecipeStage, ...], Field(min_length=1)]  # the last is the image
     scripts: dict[Line, tuple[_TextLine, ...]]
 
@@ -159,8 +160,8 @@ class Recipe(Frozen):
         return [self.system, *staged] if self.system else staged
 
     @property
-    def wheels(self) -> list[str]:
-        return [pin for stage in self.stages for pin in stage.wheels]
+    def layers(self) -> list[str]:
+        return [pin for stage in self.stages for pin in stage.layers]
 
     @model_validator(mode="after")
     def _names_only_its_own(self) -> Self:
@@ -181,8 +182,10 @@ class Recipe(Frozen):
                     raise ValueError(f"`{mount}` is not an earlier stage on one of its ancestors")
             parents[stage.name] = stage.parent
             lines[stage.name] = (*lines.get(stage.parent, ()), stage.name)
-        if self.stages[-1].wheels or (self.wheels and not self.scheme):
-            raise ValueError("its wheels need a scheme, and a stage above them")
+        if self.stages[-1].layers:
+            raise ValueError("its layers need a stage above them")
+        if not self.scheme and any(stage.layers and not stage.prefix for stage in self.stages):
+            raise ValueError("its wheels need a scheme")
         if self.system and (self.system.mount or self.system.compiles):
             raise ValueError("the system's step can't mount or compile")
         return self

@@ -114,7 +114,7 @@ def lost_steps(lock: Lock) -> tuple[str, ...]:
         return ()
     names = lock.pin_names()
     files = (file for step in lock.recipe.steps for file in step.all_files().values())
-    used = {file.pin for file in files if file.pin} | {*lock.recipe.wheels}
+    used = {file.pin for file in files if file.pin} | {*lock.recipe.layers}
     unused = (pin for layer in _IN_THE_IMAGE for pin in lock.layer(layer) if names[pin] not in used)
     return tuple(sorted(used - {*names.values()}) or (f"the step for {pin.name}" for pin in unused))
 

@@ -41,6 +41,10 @@ class Reference:
         return f"{self.host}/{self.path}{tag}{digest}"
 
 
+def digest_of(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
 def is_path(text: str) -> bool:
     return bool(re.fullmatch(rf"{_PART}(?:/{_PART})*", text))
 

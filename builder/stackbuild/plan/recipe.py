@@ -12,7 +12,6 @@ from stackbuild.facts.versions import key, minor
 from stackbuild.lock.model import FORMAT, Base, Layer, Lock, Target, locked_libraries
 from stackbuild.lock.recipe import (
     CHECKS_LABEL,
-    FIRST_STAGE,
     INHERITED_PATH,
     LABEL_PREFIX,
     TITLE_LABEL,
@@ -24,8 +23,8 @@ from stackbuild.lock.recipe import (
 from stackbuild.oci.tar import EPOCH
 from stackbuild.plan.compiling import SourceBuild, in_build_order, source_build
 from stackbuild.plan.files import PYTHON_PREFIX, scripts_of
+from stackbuild.plan.layers import first_stages, layered, scheme
 from stackbuild.plan.steps import Steps, base_steps, python_steps, record_step
-from stackbuild.plan.wheels import layered, scheme
 from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source
 
@@ -75,7 +74,7 @@ def arrange(
     more_labels: Mapping[str, str],
     lock: Lock | None = None,
 ) -> Recipe:
-    """A draft has no lock, and so no wheels."""
+    """A draft has no lock, and so no layers of packages."""
     env = image_env(target, base)
     if any("triton" in step.run for step in steps.values()):
         env["TRITON_PTXAS_PATH"] = "/opt/stackbuild/triton-ptxas"
@@ -86,6 +85,7 @@ def arrange(
         labels[LABEL_PREFIX + "compiled"] = " ".join(names)
         labels[LABEL_PREFIX + "network"] = " ".join(networked)
     stages = _stages(steps, builds, lock)
+    has_wheels = any(stage.layers and not stage.prefix for stage in stages)
     return Recipe(
         epoch=EPOCH,
         path=(f"{PYTHON_PREFIX}/bin", *_path_of(base)),
@@ -93,7 +93,7 @@ def arrange(
         labels=tuple(labels.items()),
         clears_entrypoint="nvidia/cuda:" in (base.image or ""),
         system=steps.get("os"),
-        scheme=scheme(lock) if lock and any(stage.wheels for stage in stages) else None,
+        scheme=scheme(lock) if lock and has_wheels else None,
         stages=stages,
         scripts=scripts_of([*steps.values(), *(step for one in stages for step in one.steps)]),
     )
@@ -117,17 +117,18 @@ def _stages(
     def stage(name: str | None, parent: str | None, own: list[RecipeStep]) -> RecipeStage:
         return RecipeStage(name=name, parent=parent, steps=tuple(own))
 
-    def sdists(name: str, parent: str) -> list[RecipeStage]:
+    def sdists(name: str, parent: str | None) -> list[RecipeStage]:
         return [stage(name, parent, listed(name))] if name in steps else []
 
-    def wheels(layer: Layer, parent: str) -> list[RecipeStage]:
+    def wheels(layer: Layer, parent: str | None) -> list[RecipeStage]:
         pins = tuple(lock.pin_names()[wheel] for wheel in layered(lock, layer)) if lock else ()
-        return [RecipeStage(name=f"{layer}-wheels", parent=parent, wheels=pins)] if pins else []
+        return [RecipeStage(name=f"{layer}-wheels", parent=parent, layers=pins)] if pins else []
 
-    stages = [stage(FIRST_STAGE, None, listed("cuda", "cudnn", "python", "framework-system"))]
-    large = wheels("framework", FIRST_STAGE)
-    stages += sdists("framework-sdists", FIRST_STAGE) + large
-    parent, framework = large[0].name if large else FIRST_STAGE, listed("framework")
+    stages = first_stages(listed("cuda", "cudnn", "python", "framework-system"), lock)
+    parent = stages[-1].name
+    large = wheels("framework", parent)
+    stages += sdists("framework-sdists", parent) + large
+    parent, framework = large[0].name if large else parent, listed("framework")
     if compiled := next((build for build in builds if build.is_framework), None):
         stages += [stage("requirements", parent, framework), compiled.stage("requirements")]
         parent, framework = "requirements", [compiled.step_in_image()]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from stackbuild.facts.versions import minor
 from stackbuild.lock.model import Artifact, Layer, Lock
 from stackbuild.lock.recipe import MOUNT_POINTS, RecipeStep, StepFile
 from stackbuild.plan.files import (
@@ -18,7 +17,7 @@ from stackbuild.plan.files import (
     scripts,
     sdist_files,
 )
-from stackbuild.plan.wheels import layered
+from stackbuild.plan.layers import cuda_layered, cuda_prefix, layered
 
 # What the first step runs in an empty file system, which has no shell yet.
 BOOTSTRAP = ("/.inputs/busybox", "sh", "/.inputs/bootstrap.sh")
@@ -35,16 +34,20 @@ def base_steps(lock: Lock) -> Steps:
         system |= scripts("bootstrap.sh", "debian.sh")
         system |= program("busybox-static", "bin/busybox", lock)
         system[MOUNT_POINTS] = StepFile(folders=("dev", "proc", "sys"))
-    prefix = f"/usr/local/cuda-{minor(target.cuda)}"
+    prefix, large = cuda_prefix(lock), cuda_layered(lock)
     if lock.base.kind == "legacy":
         cuda, cudnn = deb_files(lock.layer("cuda"), lock), deb_files(lock.layer("cudnn"), lock)
         cuda |= scripts("legacy.sh") | {"prefix.txt": lines(prefix)}
     else:
-        cuda, cudnn = (conda_files(lock.layer(one), prefix, lock) for one in ("cuda", "cudnn"))
+        cuda, cudnn = (
+            conda_files([one for one in lock.layer(layer) if one not in large], prefix, lock)
+            for layer in ("cuda", "cudnn")
+        )
+        cuda |= scripts("cuda.sh") | {"prefix.txt": lines(prefix)} if large else {}
     steps = make_steps(
         lock,
         ("os", f"{lock.base.distribution.title()}: {len(lock.layer('os'))} packages", system),
-        ("cuda", f"CUDA {target.cuda}", cuda),
+        ("cuda", f"{'The rest of ' if large else ''}CUDA {target.cuda}", cuda),
         ("cudnn", f"cuDNN {target.cudnn}", cudnn),
     )
     if lock.base.kind == "packages":

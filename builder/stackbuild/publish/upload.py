@@ -18,9 +18,9 @@ from typing import Any, Literal
 from stackbuild.engine.interface import Engine, Image
 from stackbuild.errors import NetworkError
 from stackbuild.fetch.http import NotFoundError
-from stackbuild.fetch.registry import DeniedError, Manifest, Remote, digest_of
+from stackbuild.fetch.registry import DeniedError, Manifest, Remote
 from stackbuild.image.records import LEVELS, Level
-from stackbuild.oci.references import slug
+from stackbuild.oci.references import digest_of, slug
 from stackbuild.publish import tags
 from stackbuild.publish.latest import Candidate, Latest
 from stackbuild.publish.published import Published

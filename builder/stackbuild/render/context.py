@@ -20,8 +20,17 @@ from stackbuild.fetch.members import bunzipped, conda_member, deb_member
 from stackbuild.host.cache import sha256_of
 from stackbuild.host.files import Output, write_atomically
 from stackbuild.lock.model import Artifact
+from stackbuild.render.conda_layer import conda_layer
 from stackbuild.render.dockerfile import Rendered
-from stackbuild.render.inputs import Content, InstalledWheel, PlainTar, Step, Tool
+from stackbuild.render.inputs import (
+    Content,
+    Installed,
+    InstalledConda,
+    InstalledWheel,
+    PlainTar,
+    Step,
+    Tool,
+)
 from stackbuild.render.wheel_layer import WheelLayer
 
 MARKER = ".stackbuild-context"
@@ -80,7 +89,16 @@ def packages_of(steps: Iterable[Step]) -> Iterator[Artifact]:
                 yield content if isinstance(content, Artifact) else content.package
 
 
-def wheel_layer(wheel: InstalledWheel, fetcher: Fetcher) -> WheelLayer:
+def layer_tar(installed: Installed, fetcher: Fetcher) -> tuple[Iterator[bytes], int | None]:
+    """Uncompressed, and its size if that is known beforehand."""
+    if isinstance(installed, InstalledConda):
+        package = fetcher.fetch(installed.package)
+        return conda_layer(package, installed.prefix, installed.epoch), None
+    layer = _wheel_layer(installed, fetcher)
+    return layer.plain(), layer.size
+
+
+def _wheel_layer(wheel: InstalledWheel, fetcher: Fetcher) -> WheelLayer:
     package = wheel.package
     return WheelLayer(fetcher.fetch(package), package.file_name, wheel.scheme, wheel.epoch)
 
@@ -113,7 +131,7 @@ def _place(content: Content, path: Path, fetcher: Fetcher, link: bool) -> None:
     path.chmod(_mode(content))
 
 
-def _file(content: Artifact | Tool | PlainTar | InstalledWheel, fetcher: Fetcher) -> Path:
+def _file(content: Artifact | Tool | PlainTar | Installed, fetcher: Fetcher) -> Path:
     match content:
         case Artifact():
             return fetcher.fetch(content)
@@ -125,7 +143,9 @@ def _file(content: Artifact | Tool | PlainTar | InstalledWheel, fetcher: Fetcher
             )
         case InstalledWheel():
             name = f"{content.key}.tar.gz"
-            return _kept(name, lambda: wheel_layer(content, fetcher).gzipped(), fetcher)
+            return _kept(name, lambda: _wheel_layer(content, fetcher).gzipped(), fetcher)
+        case InstalledConda():
+            return _kept(f"{content.key}.tar", lambda: layer_tar(content, fetcher)[0], fetcher)
 
 
 def _kept(name: str, make: Callable[[], Iterable[bytes]], fetcher: Fetcher) -> Path:

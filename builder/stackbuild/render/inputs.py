@@ -13,7 +13,6 @@ from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source, is_local
 
 SYSTEM_STAGE = "system"  # with no base image, the template's `base` block opens it
-_LAYER_FILE = "installed.tar.gz"
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,22 @@ class InstalledWheel:
         return hashlib.sha256(said.encode()).hexdigest()
 
 
-Content = bytes | Artifact | Tool | PlainTar | InstalledWheel
+@dataclass(frozen=True)
+class InstalledConda:
+    """The same of a locked conda package."""
+
+    package: Artifact
+    prefix: str
+    epoch: int
+
+    @cached_property
+    def key(self) -> str:
+        said = f"{self.package.sha256} {self.prefix} {self.epoch}"
+        return hashlib.sha256(said.encode()).hexdigest()
+
+
+Installed = InstalledWheel | InstalledConda
+Content = bytes | Artifact | Tool | PlainTar | Installed
 
 
 @dataclass(frozen=True)
@@ -59,15 +73,15 @@ class Step:
     alone: bool = False
 
     @property
-    def wheel(self) -> InstalledWheel | None:
+    def layer(self) -> Installed | None:
         """If it runs nothing, and only adds this."""
-        content = self.files.get(_LAYER_FILE)
-        return content if isinstance(content, InstalledWheel) else None
+        return next((one for one in self.files.values() if isinstance(one, Installed)), None)
 
     @property
     def addition(self) -> str:
-        """The instruction that adds its wheel."""
-        return f"ADD {self.folder}/{_LAYER_FILE} /"
+        """The instruction that adds its layer."""
+        (file,) = self.files
+        return f"ADD {self.folder}/{file} /"
 
     @cached_property
     def folder(self) -> str:
@@ -87,8 +101,8 @@ class BuildStage:
     steps: tuple[Step, ...]
 
     @property
-    def is_of_wheels(self) -> bool:
-        return any(step.wheel for step in self.steps)
+    def is_of_layers(self) -> bool:
+        return any(step.layer for step in self.steps)
 
 
 class Inputs:
@@ -101,7 +115,7 @@ class Inputs:
         self.stages: list[BuildStage] = []
         for stage in recipe.stages:
             steps = tuple(self._step(step, self.stages) for step in stage.steps)
-            steps += tuple(self._wheel(self._pins[pin]) for pin in stage.wheels)
+            steps += tuple(self._layer(self._pins[pin], stage.prefix) for pin in stage.layers)
             self.stages.append(BuildStage(stage.name, stage.parent, steps))
 
     def _step(self, step: RecipeStep, earlier: Sequence[BuildStage]) -> Step:
@@ -118,10 +132,14 @@ class Inputs:
             step.name, step.summary, step.run, files, step.mount, source.network, step.alone
         )
 
-    def _wheel(self, package: Artifact) -> Step:
+    def _layer(self, package: Artifact, prefix: str | None) -> Step:
+        summary, epoch = f"{package.name} {package.version}", self._recipe.epoch
+        if prefix:
+            conda = InstalledConda(package, prefix, epoch)
+            return Step("conda", summary, (), {"installed.tar": conda})
         assert self._recipe.scheme
-        wheel = InstalledWheel(package, self._recipe.scheme, self._recipe.epoch)
-        return Step("wheel", f"{package.name} {package.version}", (), {_LAYER_FILE: wheel})
+        wheel = InstalledWheel(package, self._recipe.scheme, epoch)
+        return Step("wheel", summary, (), {"installed.tar.gz": wheel})
 
     def _content(self, file: StepFile, source: Source) -> Content:
         if file.pin:
@@ -143,7 +161,7 @@ class Inputs:
 def _key(content: Content) -> str:
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest()
-    if isinstance(content, InstalledWheel):
+    if isinstance(content, Installed):
         return content.key
     if isinstance(content, PlainTar):
         return f"{content.package.sha256} plain"

@@ -31,6 +31,7 @@ from isal import igzip, isal_zlib
 from stackbuild.errors import BuildError
 from stackbuild.lock.recipe import WheelScheme
 from stackbuild.oci import tar
+from stackbuild.oci.layering import path_in_layer
 
 INSTALLER = b"stackbuild\n"
 
@@ -146,7 +147,7 @@ def _installed(archive: zipfile.ZipFile, scheme: WheelScheme) -> dict[PurePosixP
     listed = {row[0]: row[1] for row in rows if len(row) > 1}
     files, hashes = {}, {}
     for entry in entries:
-        top, *below = parts = _parts(entry.filename)
+        top, *below = parts = path_in_layer(entry.filename).parts
         kind = below[0] if top.endswith(".data") and below else None
         if kind and (kind not in places or len(below) < 2):
             raise ValueError(f"{entry.filename!a} belongs in no known folder")
@@ -160,14 +161,6 @@ def _installed(archive: zipfile.ZipFile, scheme: WheelScheme) -> dict[PurePosixP
     files[site / info / "INSTALLER"] = _File(INSTALLER)
     files[site / info / "RECORD"] = _File(_record(files, hashes, site, site / info / "RECORD"))
     return files
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    """In a layer, a name that starts with `.wh.` deletes a file."""
-    parts = PurePosixPath(name).parts
-    if not parts or any(part in ("/", "//", "..") or part.startswith(".wh.") for part in parts):
-        raise ValueError(f"{name!a} is not a path within the wheel")
-    return parts
 
 
 def _script(
@@ -192,7 +185,7 @@ def _launchers(entry_points: str, programs: PurePosixPath) -> dict[PurePosixPath
                 raise ValueError(f"its command {program!a} names no function")
             names = {"module": call[1], "function": call[2], "name": call[3]}
             text = _LAUNCHER.format(python=programs / "python", **names)
-            launchers[programs.joinpath(*_parts(program))] = _File(text.encode(), True)
+            launchers[programs / path_in_layer(program)] = _File(text.encode(), True)
     return launchers
 
 

@@ -1,4 +1,4 @@
-"""The layers that `build` hands to each engine finished, on a small stack with NumPy's wheel."""
+"""The layers that `build` hands to each engine finished, on a small stack with NumPy and cuRAND."""
 
 import os
 import shutil
@@ -11,9 +11,13 @@ from engine.machine import machine_with, until
 from engine.small_stack import small_stack
 from servers import serve
 from stackbuild.engine.select import open_engine
+from stackbuild.host import shipped
+from stackbuild.lock.model import read_lock
 
 pytestmark = pytest.mark.long
 
+CUDA = read_lock(shipped.STACKS / "ort1.32-cu13.0.packages.lock").layer("cuda")
+CURAND = tuple(package for package in CUDA if package.name == "libcurand")
 TEMPLATE = """{% extends "stackbuild/Dockerfile.j2" %}
 {% block base %}{{ super() }}
 WORKDIR /srv
@@ -27,7 +31,7 @@ RUN --network=none COMMAND
 def machine(engine, request, tmp_path_factory):
     if request.param == "docker" and os.getuid():
         pytest.skip("starting a Docker daemon takes root")
-    with machine_with(request.param, tmp_path_factory.mktemp("layers")) as machine:
+    with machine_with(request.param, tmp_path_factory.mktemp("layers"), CURAND) as machine:
         yield machine
 
 
@@ -59,7 +63,9 @@ def without_numpy(machine):
 
 def test_the_engine_alone_makes_the_same_files_of_the_context(machine, opened, tmp_path):
     stackbuild("render", "small", "--context", tmp_path, **machine.there)
-    assert "ADD wheel-" in (tmp_path / "Dockerfile").read_text()
+    assert all(
+        f"ADD {kind}-" in (tmp_path / "Dockerfile").read_text() for kind in ("wheel", "conda")
+    )
     limits = getattr(opened, "_limits", list)()
     plain = machine.engine("build", "--quiet", *limits, tmp_path).split()[-1]
     assert differences(files_of(opened, machine.id), files_of(opened, plain)) == []
@@ -72,19 +78,19 @@ def test_a_rebuild_has_the_same_id_with_the_cache_and_without(machine):
 
 
 def test_another_stack_gets_the_layer_without_the_wheel(machine, opened, without_numpy):
-    small_stack(machine.folder, "other", "env: {A: b}\n")
+    small_stack(machine.folder, "other", "env: {A: b}\n", cuda=CURAND)
     other = build("other", "--offline", "--no-probe", **machine.there)
     assert opened.image(other["image"]).layers[:-1] == opened.image(machine.id).layers[:-1]
 
 
-def test_what_a_template_does_beneath_the_wheels_stays(machine, opened, template):
+def test_what_a_template_does_beneath_the_layers_stays(machine, opened, template):
     template("touch ours")
     image = build("small", "--no-probe", **machine.there)["image"]
     shown = machine.engine("inspect", "--format={{.Config.WorkingDir}} {{.Config.Env}}", image)
     assert shown.startswith("/srv ") and "OURS=1" in shown
     assert opened.read_files(image, ["/srv/ours"]) == {"/srv/ours": b""}
-    wheel_layer = opened.image(machine.id).layers[3]
-    assert wheel_layer in opened.image(image).layers[4:]
+    _, _, curand, _, _, numpy, *_ = opened.image(machine.id).layers
+    assert {curand, numpy} <= set(opened.image(image).layers[3:])
 
 
 def test_a_failed_download_ends_the_step_that_is_running(machine, template, without_numpy):
