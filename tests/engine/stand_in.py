@@ -1,6 +1,7 @@
 """A stand-in for an `nvidia/cuda` image, and a real registry with token auth to hold it."""
 
 import json
+import re
 import shlex
 import subprocess
 from contextlib import contextmanager
@@ -21,7 +22,8 @@ def build_stand_in(derive, tmp_path, cuda, key, steps=("os",)):
     sources, a vendor's repository with no key, a banner, the start-up check and cuda-compat."""
     context = tmp_path / "stand-in"
     head = api.render("tf1.13-cu10.0", context=context).split("\n\n")
-    lines = ["FROM scratch", *(part for part in head if any(f"source={s}-" in part for s in steps))]
+    starts = f"(source=|ADD )({'|'.join(steps)})-"
+    lines = ["FROM scratch", *(part for part in head if re.search(starts, part))]
     files = {
         str(path.relative_to(context)): path
         for step in steps
@@ -40,7 +42,7 @@ def build_stand_in(derive, tmp_path, cuda, key, steps=("os",)):
         "COPY dress/ /",
         f'ENV CUDA_VERSION={cuda} NVIDIA_REQUIRE_CUDA="cuda>={cuda.rpartition(".")[0]}"',
         "ENV NVIDIA_VISIBLE_DEVICES=all PATH=/usr/local/cuda/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-        *["ENV CUDNN_VERSION=7.6.5.32"] * ("cudnn" in steps),
+        *["ENV CUDNN_VERSION=7.6.5.32"] * ("conda" in steps),
         'ENTRYPOINT ["/bin/sh", "/opt/nvidia/nvidia_entrypoint.sh"]',
     ]
     return derive(lines, files | {f"dress/{path}": content for path, content in dress.items()})

@@ -91,7 +91,7 @@ def test_a_stack_builds_on_the_nvidia_base(engine, digests):
 @pytest.mark.long
 def test_a_labs_own_copy_of_a_deleted_tag_is_a_base(engine, derive, ubuntu, lab, tmp_path):
     name = "nvidia/cuda:10.0-cudnn7-runtime-stand-in"
-    image = build_stand_in(derive, tmp_path, "10.0.130", ubuntu.key, ("os", "cuda", "cudnn"))
+    image = build_stand_in(derive, tmp_path, "10.0.130", ubuntu.key, ("os", "conda", "cuda"))
     engine.tag(engine.image(image), name)
     Path("s.yaml").write_text(f"framework: tensorflow==1.13.1\nbase: {name}\napt: [greeting]")
     result = build("s.yaml")

@@ -53,7 +53,7 @@ def listing(chunks, top):
 
 def assert_same(package, tmp_path):
     prefix = tmp_path / "prefix"
-    ours = listing(conda_layer(package, str(prefix), 0), f"{prefix}/"[1:])
+    ours = listing(conda_layer(package, package.name, str(prefix), 0), f"{prefix}/"[1:])
     assert ours and ours == installed(package, prefix)
 
 

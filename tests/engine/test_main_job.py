@@ -52,6 +52,11 @@ def test_building_again_does_no_work(tf_build):
     assert not list(Path().iterdir())
 
 
+def test_a_probe_that_stands_gives_this_runs_reason_for_no_gpu():
+    done = stackbuild("build", STACK, "--offline", "--json", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "--gpus" not in json.loads(done.stdout)[0]["probe"]["gpu"]["reason"]
+
+
 def test_a_required_gpu_is_a_failure_without_one():
     done = stackbuild("probe", STACK, "--gpus=none", "--require-gpu", "--json", expect=1)
     assert [json.loads(done.stdout)[stage]["status"] for stage in ("cpu", "gpu")] == [

@@ -1,5 +1,6 @@
 """A conda package's layer. `tests/engine/test_conda_layers.py` holds it against micromamba."""
 
+import bz2
 import hashlib
 import io
 import tarfile
@@ -9,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conda_packages import BUILT_IN, FILES, conda_package
-from stackbuild.errors import InputError
+from stackbuild.errors import BuildError
 from stackbuild.render.conda_layer import conda_layer
 
 PREFIX = "/usr/local/cuda-10.0"
 
 
 def tar_of(package):
-    return b"".join(conda_layer(package, PREFIX, 946684800))
+    return b"".join(conda_layer(package, package.name, PREFIX, 946684800))
 
 
 def files_of(package):
@@ -66,12 +67,20 @@ def test_nothing_in_a_binary_moves(tmp_path_factory, pieces):
     ],
 )
 def test_a_file_that_would_land_elsewhere_is_refused(tmp_path, files, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(BuildError, match=f"a-1-0.conda can't be installed: .*{cause}"):
         tar_of(conda_package(tmp_path, files))
+
+
+def test_a_hard_link_follows_its_file_into_the_prefix(tmp_path):
+    link = tarfile.TarInfo("lib/same")
+    link.type, link.linkname = tarfile.LNKTYPE, "bin/a"
+    package = conda_package(tmp_path, suffix=".tar.bz2")
+    package.write_bytes(bz2.compress(link.tobuf()) + package.read_bytes())
+    assert files_of(package)["lib/same"] == f"{PREFIX[1:]}/bin/a"
 
 
 def test_a_package_that_ends_early_is_refused(tmp_path):
     package = conda_package(tmp_path, suffix=".tar.bz2")
     package.write_bytes(package.read_bytes()[:-40])
-    with pytest.raises(InputError):
+    with pytest.raises(BuildError, match=r"a-1-0\.tar\.bz2 can't be installed"):
         tar_of(package)

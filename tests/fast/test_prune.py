@@ -163,7 +163,9 @@ def test_a_build_that_cannot_fit_is_refused_and_one_that_may_not_is_warned(
 
     def with_free(gigabytes):
         monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=gigabytes * 1e9))
-        check_space(recipe, SimpleNamespace(storage=lambda: fetcher.home), fetcher)
+        check_space(
+            recipe, SimpleNamespace(storage=lambda: fetcher.home, takes_layers=True), fetcher
+        )
 
     with_free(50)
     assert not fetcher.reporter

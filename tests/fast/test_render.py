@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -65,6 +66,9 @@ def test_layers_are_ordered_for_sharing():
     ]
     assert [name for name in in_image[:4] if old[name] == new[name]] == ["os", "conda", "cuda"]
     text = recipe().dockerfile
+    libraries = re.findall("ADD conda-.*", text)
+    assert len(libraries) == 2
+    assert libraries == re.findall("ADD conda-.*", recipe("tf1.15-cu10.0").dockerfile)
     assert sorted(old.values(), key=text.index) == list(old.values())
     assert text.count("RUN ") == text.count("RUN --network=none ")
 

@@ -146,17 +146,15 @@ class Podman(Engine):
 
     @contextmanager
     def _loading(self, source: str, folder: Path) -> Iterator[subprocess.Popen[bytes]]:
-        with subprocess.Popen(
-            [self._executable, "pull", "--quiet", source],
-            cwd=folder,
-            env=os.environ | {"TMPDIR": str(folder)},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-        ) as loading:
+        command, log = [self._executable, "pull", "--quiet", source], folder / "log"
+        env = os.environ | {"TMPDIR": str(folder)}
+        with (
+            log.open("wb") as said,
+            subprocess.Popen(command, cwd=folder, env=env, stdout=said, stderr=said) as loading,
+        ):
             yield loading
-            said = loading.communicate()[1]
         if loading.returncode:
-            raise HostError(f"Podman could not load a layer: {_last_words(said)}")
+            raise HostError(f"Podman could not load a layer: {_last_words(log.read_bytes())}")
 
     def _temporary(self) -> Path:
         return Path(self._info["store"].get("imageCopyTmpDir") or "/var/tmp")

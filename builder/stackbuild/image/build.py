@@ -75,7 +75,7 @@ def building(
         raise NetworkError("this stack downloads as it compiles, and this is --offline")
     check_space(rendered, engine, fetcher)
     # BuildKit keeps one copy of all contexts of a name, and takes only what differs from it.
-    family = next((step.folder for step in rendered.steps if step.name == "cuda"), name)
+    family = next((one.folder for one in rendered.steps if one.name in ("conda", "cuda")), name)
     context = fetcher.cache.own_entry("contexts", name) / family
     args = _proxies(fetcher) if rendered.network else {}
     job = BuildJob(

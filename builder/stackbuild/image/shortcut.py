@@ -11,7 +11,7 @@ layers gives the image back, and nothing beneath it is built, downloaded or read
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -29,6 +29,9 @@ from stackbuild.render.inputs import BuildStage, Step
 
 # One package is unpacked while the engine takes in the one before. More would only fill the disk.
 _AT_ONCE = 2
+# An instruction as far as it can name a stage. What follows its flags is the user's own text.
+_HEAD = re.compile(r"(?m)^(?:FROM \S+|(?:RUN|COPY)(?:[\s\\]+--\S+)+)")
+_STAGE = re.compile(r"(^FROM |[,-]from=)([^\s,]+)")
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,8 @@ class Shortcut:
 
     def dockerfile(self) -> str:
         """With an image in place of each stage that the engine has."""
-
-        def replaced(use: re.Match[str]) -> str:
-            held = self._stages.get(use[2])
-            return use[1] + self._names[held.handle] if held else use[0]
-
-        return re.sub(r"(?m)(^FROM |[,-]from=)([a-z0-9-]+)", replaced, self._rendered.dockerfile)
+        images = {stage: self._names[held.handle] for stage, held in self._stages.items()}
+        return with_images(self._rendered.dockerfile, images)
 
     def has(self, stage: BuildStage) -> bool:
         return stage.name in self._stages
@@ -111,7 +110,8 @@ class Shortcut:
     ) -> _Held:
         assert step.layer
         downloads.wait([step.layer.package])
-        (chunks, size), configuration = layer_tar(step.layer, self._fetcher), ""
+        chunks, size = layer_tar(step.layer, self._fetcher)
+        configuration = ""
 
         def while_wanted() -> Iterator[bytes]:
             for chunk in chunks:
@@ -164,7 +164,22 @@ class Shortcut:
         steps = [step for one in rendered.ancestors(stage) for step in one.steps]
         seen = [
             [self._engine.name, base.rootfs, base.digest, base.user, rendered.epoch],
-            rendered.dockerfile if rendered.customised else None,
+            text_of(rendered.dockerfile, stage) if rendered.customised else None,
             [(step.folder, step.run) for step in (*steps, *stage.steps[:count])],
         ]
         return hashlib.sha256(json.dumps(seen).encode()).hexdigest()
+
+
+def with_images(dockerfile: str, images: Mapping[str | None, str]) -> str:
+    """Each use of these stages becomes one of their images."""
+
+    def in_head(head: re.Match[str]) -> str:
+        return _STAGE.sub(lambda use: use[1] + images.get(use[2], use[2]), head[0])
+
+    return _HEAD.sub(in_head, dockerfile)
+
+
+def text_of(dockerfile: str, stage: BuildStage) -> str:
+    """All that can bear on the stage, apart from its layers: what comes before those are added."""
+    beneath = stage.parent if stage.is_of_layers else stage.name
+    return dockerfile.rpartition(f"\nFROM {beneath} AS ")[0] or dockerfile

@@ -16,6 +16,7 @@ from stackbuild.render.inputs import Step
 # The catalogue's images are 1.5 to 3 times the size of their packages. While an engine commits a
 # layer, it holds it twice more.
 _AT_LEAST, _AT_MOST = 1.5, 6
+_WITH_TARS = 3  # for an engine that takes no layers, the cache holds those too
 FREE_SPACE = "Free some with `stackbuild prune --older-than 30d`, or move STACKBUILD_HOME."
 
 
@@ -41,7 +42,7 @@ def check_space(rendered: Rendered, engine: Engine, fetcher: Fetcher) -> None:
     least: Counter[int] = Counter()
     most: Counter[int] = Counter()
     for folder, needs in (
-        (fetcher.home, (absent, absent)),
+        (fetcher.home, (absent, absent if engine.takes_layers else absent * _WITH_TARS)),
         (engine.storage(), (absent * _AT_LEAST, whole * _AT_MOST)),
     ):
         if folder and folder.exists():

@@ -11,12 +11,12 @@ from stackbuild.fetch.fetcher import Downloads, Fetcher
 from stackbuild.image.runner import BuildRunner
 from stackbuild.image.shortcut import Shortcut
 from stackbuild.image.space import bytes_absent, bytes_of
-from stackbuild.lock.recipe import FIRST_STAGE
 from stackbuild.render.context import add_step, packages_of, write_dockerfile
 from stackbuild.render.dockerfile import Rendered
-from stackbuild.render.inputs import SYSTEM_STAGE, BuildStage, Step
+from stackbuild.render.inputs import BuildStage, Step
 
 _WORTH_A_HEAD_START = 50_000_000  # bytes; it costs one more start of the engine
+_LOWEST_STEPS = ("os", "python")  # their stages may get one
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class Stages:
             downloads.wait()
 
     def _gains_by_a_head_start(self, stage: BuildStage, job: BuildJob) -> bool:
-        if stage.name not in (SYSTEM_STAGE, FIRST_STAGE) or self.rendered.customised:
+        if not any(step.name in _LOWEST_STEPS for step in stage.steps):
             return False
-        if job.no_cache or job.builder:
+        if self.rendered.customised or job.no_cache or job.builder:
             return False
         # The engine's next run ends beneath the first stage that is loaded.
         loaded = (one for one in self.left() if self.loads_layers and one.is_of_layers)
@@ -77,7 +77,8 @@ class Stages:
 
     def _start_early(self, stage: BuildStage, job: BuildJob, downloads: Downloads) -> None:
         """Meanwhile the next stage's files are made ready."""
-        above = next(one for one in self.left() if one.parent == stage.name).steps
+        ancestors = self.rendered.ancestors
+        above = next(one.steps for one in self.left() if one.steps and stage in ancestors(one))
         with ThreadPoolExecutor(1) as pool:
             try:
                 with self._running(stage, job, downloads):
@@ -95,8 +96,9 @@ class Stages:
                 with self._running(parent, job, downloads):
                     self.shortcut.keep(parent, self.runner.run(job, parent.name))
             parent_is_there()
-            takes_long = bytes_of(stage.steps) >= _WORTH_A_HEAD_START
-            for side in self.left() if takes_long and not job.no_cache else ():
+            if job.no_cache or bytes_of(stage.steps) < _WORTH_A_HEAD_START:
+                return
+            for side in self.left():
                 if side.parent == stage.parent and side is not stage:
                     with self._running(side, job, downloads):
                         self.runner.run_stage(job, side.name)

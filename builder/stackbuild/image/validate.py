@@ -16,9 +16,9 @@ from stackbuild.lazy import lazy_module
 from stackbuild.oci.references import local_repository
 from stackbuild.plan import named_packages
 from stackbuild.probe import Expectation, ProbeResult
-from stackbuild.probe.result import CodeStage, ProbeError
+from stackbuild.probe.result import CodeStage, ProbeError, Stage
 from stackbuild.probe.runner import Runner
-from stackbuild.probe.stages import probe_image
+from stackbuild.probe.stages import probe_image, why_no_gpu
 from stackbuild.render import labels
 from stackbuild.render.labels import TITLE
 from stackbuild.stack.load import StackFile
@@ -103,7 +103,10 @@ def _of_the_image(
         and {one["name"] for one in earlier.get("packages", ())} >= set(expectation.packages or ())
         and (not selection or (earlier["level"] == "probed-gpu" and not engine.remote))
     ):
-        return ProbeResult.from_json(earlier)
+        result = ProbeResult.from_json(earlier)
+        if selection:
+            return result
+        return replace(result, gpu=Stage("skipped", why_no_gpu(gpus, host, engine)))
 
     # Only after a pass here: the label is without the audit's problems.
     if audit is None and record and record.probes and LABEL in image.labels:

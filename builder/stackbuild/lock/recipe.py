@@ -9,7 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-# The stage that the template's `base` block opens. Every other stage descends from it.
+# The stage that the template's `base` block opens. Every other stage descends from it. Templates
+# know it by this name, though it is empty where CUDA's layers come before Python.
 FIRST_STAGE = "python"
 # In `path`, this stands for the PATH of the base image.
 INHERITED_PATH = "${PATH}"

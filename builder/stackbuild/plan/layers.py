@@ -44,7 +44,7 @@ def first_stages(steps: Iterable[RecipeStep], lock: Lock | None) -> list[RecipeS
     return [
         RecipeStage(name=FIRST_STAGE),
         RecipeStage(name=name, parent=FIRST_STAGE, layers=pins, prefix=cuda_prefix(lock)),
-        RecipeStage(name="runtime", parent=name, steps=tuple(steps)),
+        RecipeStage(name="with-python", parent=name, steps=tuple(steps)),
     ]
 
 

@@ -43,7 +43,8 @@ def base_steps(lock: Lock) -> Steps:
             conda_files([one for one in lock.layer(layer) if one not in large], prefix, lock)
             for layer in ("cuda", "cudnn")
         )
-        cuda |= scripts("cuda.sh") | {"prefix.txt": lines(prefix)} if large else {}
+        if large:
+            cuda |= scripts("cuda.sh") | {"prefix.txt": lines(prefix)}
     steps = make_steps(
         lock,
         ("os", f"{lock.base.distribution.title()}: {len(lock.layer('os'))} packages", system),

@@ -59,7 +59,7 @@ def probe_image(
     if "fail" in (audited.status, cpu.stage.status):
         gpu = GpuFindings(Stage("skipped", "an earlier stage failed"))
     elif not selection:
-        gpu = GpuFindings(Stage("skipped", _why_no_gpu(gpus, host, engine)))
+        gpu = GpuFindings(Stage("skipped", why_no_gpu(gpus, host, engine)))
     else:
         fitness = Fitness(cpu.framework, cpu.versions, expectation.base, audit)
         gpu = probe_gpus(runner, selection, host, fitness, reporter)
@@ -152,7 +152,7 @@ def _import_on_gpus(
     )
 
 
-def _why_no_gpu(option: str | None, host: HostGpus, engine: Engine) -> str:
+def why_no_gpu(option: str | None, host: HostGpus, engine: Engine) -> str:
     if option is not None:
         return "--gpus none was given"
     if host.devices:

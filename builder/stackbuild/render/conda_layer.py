@@ -1,8 +1,8 @@
 """A conda package of libraries as the layer that installs it.
 
 The layer holds the files that conda would link into the prefix, with the prefix written into those
-that ask for it. None of the package's scripts is run, and conda keeps no record of it. As with a
-wheel's layer, the bytes are part of the lock's format.
+that ask for it. It has no empty folder, none of the package's scripts is run, and conda keeps no
+record of it. As with a wheel's layer, the bytes are part of the lock's format.
 """
 
 import io
@@ -14,9 +14,11 @@ from typing import IO, Literal
 
 from pydantic import BaseModel, Field
 
+from stackbuild.errors import InputError
 from stackbuild.fetch.members import conda_member, conda_tar
 from stackbuild.oci import tar
 from stackbuild.oci.layering import path_in_layer
+from stackbuild.render.wheel_layer import uninstallable
 
 
 class _Listed(BaseModel, defer_build=True):
@@ -29,7 +31,16 @@ class _Paths(BaseModel, defer_build=True):
     paths: list[_Listed]
 
 
-def conda_layer(package: Path, prefix: str, epoch: int) -> Iterator[bytes]:
+def conda_layer(package: Path, name: str, prefix: str, epoch: int) -> Iterator[bytes]:
+    """`name` is the package's file name, which its path in the store is not."""
+    try:
+        yield from _entries(package, prefix, epoch)
+    except InputError as error:
+        raise uninstallable(name, error.message) from None
+    yield tar.END
+
+
+def _entries(package: Path, prefix: str, epoch: int) -> Iterator[bytes]:
     root = PurePosixPath(prefix).relative_to("/")
     kinds: dict[PurePosixPath, bytes] = {}  # of each entry so far
 
@@ -64,7 +75,6 @@ def conda_layer(package: Path, prefix: str, epoch: int) -> Iterator[bytes]:
                 else:
                     entry.size = member.size
             yield from tar.entry(entry, content)
-    yield tar.END
 
 
 def _relocated(

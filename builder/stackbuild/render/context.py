@@ -92,8 +92,8 @@ def packages_of(steps: Iterable[Step]) -> Iterator[Artifact]:
 def layer_tar(installed: Installed, fetcher: Fetcher) -> tuple[Iterator[bytes], int | None]:
     """Uncompressed, and its size if that is known beforehand."""
     if isinstance(installed, InstalledConda):
-        package = fetcher.fetch(installed.package)
-        return conda_layer(package, installed.prefix, installed.epoch), None
+        path, name = fetcher.fetch(installed.package), installed.package.file_name
+        return conda_layer(path, name, installed.prefix, installed.epoch), None
     layer = _wheel_layer(installed, fetcher)
     return layer.plain(), layer.size
 

@@ -71,7 +71,7 @@ class WheelLayer:
             files = _installed(archive, scheme)
         folders = {folder for path in files for folder in path.parents[:-1]}
         if both := folders & files.keys():
-            raise self._unfit(f"{min(both)} is both a file and a folder")
+            raise uninstallable(self._name, f"{min(both)} is both a file and a folder")
         entries = {**dict.fromkeys(folders), **files}
         self._entries = [
             (self._header(path, entries[path]), entries[path]) for path in sorted(entries)
@@ -120,11 +120,12 @@ class WheelLayer:
             with zipfile.ZipFile(self._wheel) as archive:
                 yield archive
         except _DAMAGE as error:
-            raise self._unfit(str(error)) from None
+            raise uninstallable(self._name, str(error)) from None
 
-    def _unfit(self, cause: str) -> BuildError:
-        fix = "It has the locked hash, so the fault is its publisher's. Ask for another version."
-        return BuildError(f"{self._name} can't be installed: {cause}", fix=fix)
+
+def uninstallable(name: str, cause: str) -> BuildError:
+    fix = "It has the locked hash, so the fault is its publisher's. Ask for another version."
+    return BuildError(f"{name} can't be installed: {cause}", fix=fix)
 
 
 def _installed(archive: zipfile.ZipFile, scheme: WheelScheme) -> dict[PurePosixPath, _File]:

@@ -70,6 +70,7 @@ def print_fleet(fits: Sequence[api.FleetFit]) -> None:
         _print_as_columns(groups)
         _print_reasons_by_group(groups)
     else:
+        groups = _by_gpu_and_driver(groups)
         rows = _across_drivers(groups)
         _print_as_rows(rows)
         _print_reasons_once(groups)
@@ -100,18 +101,23 @@ def _print_reasons_by_group(groups: Sequence[Group]) -> None:
             print("", f"{group}:", *told, sep="\n")
 
 
-def _across_drivers(groups: Sequence[Group]) -> list[Group]:
-    """Joins a GPU's neighbouring drivers where no answer changes between them."""
+def _by_gpu_and_driver(groups: Sequence[Group]) -> list[Group]:
     gpus = list(dict.fromkeys(group.gpu for group in groups))
 
     def place(group: Group) -> tuple[int, list[int]]:
         return gpus.index(group.gpu), list(map(int, re.findall("[0-9]+", group.driver)))
 
+    return sorted(groups, key=place)
+
+
+def _across_drivers(groups: Sequence[Group]) -> list[Group]:
+    """Joins a GPU's neighbouring drivers where no answer changes between them."""
+
     def answers(group: Group) -> tuple[object, ...]:
         return group.gpu, bool(group.driver), *map(_word, group.fits.values())
 
     joined: list[Group] = []
-    for group in sorted(groups, key=place):
+    for group in groups:
         if not joined or answers(joined[-1]) != answers(group):
             joined.append(Group(group.gpu, [], fits=group.fits))
         joined[-1].drivers += group.drivers
