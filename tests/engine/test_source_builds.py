@@ -89,6 +89,10 @@ def test_an_old_python_its_first_error_and_the_time_limit(folder):
         "setup(name='old', version='1', ext_modules=[Extension('old', ['old.c'])])\n"
     )
     code = "#ifndef __AVX2__\n#error no flags\n#endif\nint answer(void) { return %s; }\n"
+    code += (
+        '#include <Python.h>\nstatic PyModuleDef module = {PyModuleDef_HEAD_INIT, "old"};\n'
+        "PyMODINIT_FUNC PyInit_old(void) { return PyModule_Create(&module); }\n"
+    )
     stack = """\
 extends: tf1.13-cu10.0
 source:
