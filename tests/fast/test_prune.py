@@ -16,6 +16,7 @@ from stackbuild import api
 from stackbuild.audit import Audit
 from stackbuild.engine import leftovers
 from stackbuild.engine.apptainer_store import SifStore, handle_of
+from stackbuild.engine.interface import STEP_COMMAND
 from stackbuild.host.cache import Cache
 from stackbuild.host.files import remember
 from stackbuild.host.leases import lease
@@ -195,3 +196,9 @@ def test_a_container_is_an_orphan_once_its_stackbuild_has_ended_here(monkeypatch
     assert list(map(leftovers.is_orphan, names)) == [sys.platform == "linux", False, False]
     monkeypatch.setattr("platform.node", lambda: "another machine")
     assert not leftovers.is_orphan(ended)
+
+
+def test_the_build_cache_of_every_step_is_known_as_ours():
+    file = load("tf1.13-cu10.0")
+    for step in render_stack(file, read_lock(file.lock_path)).steps:
+        assert STEP_COMMAND.search(step.addition if step.layer else " ".join(step.run))

@@ -19,7 +19,8 @@ PLATFORM = "linux/amd64"
 GRACE_SECONDS = 10  # between asking an attached container to stop and killing it
 # What every step of stackbuild's Dockerfiles runs or adds.
 STEP_COMMAND = re.compile(
-    r"/bin/sh\W+/\.inputs/(layer|record)\.sh|/\.inputs/busybox\W+sh\W+/\.inputs/|wheel-[0-9a-f]{16}/"
+    r"/bin/sh\W+/\.inputs/(layer|record)\.sh|/\.inputs/busybox\W+sh\W+/\.inputs/|"
+    r"(wheel|conda)-[0-9a-f]{16}/"
 )
 OWNER_LABEL = "org.stackbuild.container"  # on every container that stackbuild makes: its name
 
