@@ -1,6 +1,5 @@
 """The lock and the Dockerfile of a rebuilt tag. The lock has CUDA in the framework's place."""
 
-import hashlib
 from contextlib import closing
 from datetime import UTC, datetime
 from typing import Literal
@@ -12,6 +11,7 @@ from stackbuild.facts.versions import minor
 from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.lock.model import FORMAT, Artifact, Layer, Lock, Target, in_order
 from stackbuild.lock.recipe import TITLE_LABEL, Recipe, StepFile
+from stackbuild.oci.references import digest_of
 from stackbuild.oci.tar import EPOCH
 from stackbuild.plan.files import Files, conda_files, scripts_of
 from stackbuild.plan.layers import first_stages
@@ -32,7 +32,7 @@ PYTHON_PREFIX = "/opt/python"
 
 
 def checksum(tag: Tag, kind: str) -> str:
-    return "sha256:" + hashlib.sha256(f"nvidia/cuda:{tag.name} {kind}".encode()).hexdigest()
+    return digest_of(f"nvidia/cuda:{tag.name} {kind}".encode())
 
 
 def lock_tag(tag: Tag, kind: str, engine: Engine, fetcher: Fetcher) -> Lock:

@@ -1,6 +1,5 @@
 """Apptainer, for clusters: it pulls, probes and runs. An image is a SIF, and there's no daemon."""
 
-import hashlib
 import os
 import signal
 import subprocess
@@ -36,7 +35,7 @@ from stackbuild.fetch.tools import companions
 from stackbuild.host.process import family
 from stackbuild.oci import sif, tar
 from stackbuild.oci.layout import Layout
-from stackbuild.oci.references import Reference
+from stackbuild.oci.references import Reference, digest_of
 
 _OWN_FAILURE = 255
 _UNPACKING = "Unpacking the SIF for this run, which is slow: mounting it needs access to /dev/fuse."
@@ -114,7 +113,7 @@ class Apptainer(Engine):
 
     def config_digest(self, image: Image) -> str:
         config = self._file(image.handle).read(sif.CONFIG)
-        return f"sha256:{hashlib.sha256(config).hexdigest()}" if config else image.handle
+        return digest_of(config) if config else image.handle
 
     def pull(self, reference: str, *, plain_http: bool = False) -> Image:
         source = RemoteImage(self._fetcher, Reference.parse(reference), plain_http)

@@ -32,7 +32,7 @@ from stackbuild.oci.sif import Sif
 
 def handle_of(image_id: str) -> str:
     """Not the id itself, which is Podman's handle: its probes say nothing of a SIF."""
-    return "sha256:" + hashlib.sha256(f"sif {image_id}".encode()).hexdigest()
+    return digest_of(f"sif {image_id}".encode())
 
 
 def is_sound(path: Path) -> bool:

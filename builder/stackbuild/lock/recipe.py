@@ -127,6 +127,10 @@ class RecipeStage(Frozen):
     layers: tuple[Line, ...] = ()
     prefix: _Place | None = None  # if they are conda packages
 
+    @property
+    def has_wheels(self) -> bool:
+        return bool(self.layers) and not self.prefix
+
     @model_validator(mode="after")
     def _has_steps_or_layers(self) -> Self:
         if self.layers and (self.steps or not (self.name and self.parent)):
@@ -185,7 +189,7 @@ class Recipe(Frozen):
             lines[stage.name] = (*lines.get(stage.parent, ()), stage.name)
         if self.stages[-1].layers:
             raise ValueError("its layers need a stage above them")
-        if not self.scheme and any(stage.layers and not stage.prefix for stage in self.stages):
+        if not self.scheme and any(stage.has_wheels for stage in self.stages):
             raise ValueError("its wheels need a scheme")
         if self.system and (self.system.mount or self.system.compiles):
             raise ValueError("the system's step can't mount or compile")

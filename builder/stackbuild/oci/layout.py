@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from stackbuild.errors import InputError
 from stackbuild.oci import tar
-from stackbuild.oci.references import Reference
+from stackbuild.oci.references import Reference, digest_of
 
 _OCI = "application/vnd.oci.image"
 _FULL_NAME = "io.containerd.image.name"
@@ -30,7 +30,7 @@ class Packed:
 
     @property
     def id(self) -> str:
-        return "sha256:" + hashlib.sha256(self.config).hexdigest()
+        return digest_of(self.config)
 
     @property
     def diff_ids(self) -> list[str]:

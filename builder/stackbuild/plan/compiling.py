@@ -26,6 +26,7 @@ from stackbuild.plan.files import (
     scripts,
     sdist_files,
 )
+from stackbuild.plan.layers import cuda_prefix
 from stackbuild.stack.source import Source
 
 _HOUR = 3600
@@ -80,7 +81,7 @@ def source_build(
         if toolkit := [deb for deb in debs if deb.name in DEBIAN_TOOLKIT]:
             files |= placed("toolkit", toolkit) | scripts("source/debian-nvcc.sh")
         if from_conda := _of_kind(one.toolchain, "conda"):
-            files |= conda_files(from_conda, f"/usr/local/cuda-{cuda}", lock)
+            files |= conda_files(from_conda, cuda_prefix(lock), lock)
             files |= scripts("link-wheels.sh")
         files |= scripts("source/toolchain.sh") | {"toolchain.txt": lines(f"{one.gcc} {cuda}")}
         nvcc = nvcc_for(cuda, lock.base.kind)

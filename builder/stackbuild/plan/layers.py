@@ -40,12 +40,17 @@ def first_stages(steps: Iterable[RecipeStep], lock: Lock | None) -> list[RecipeS
     """The last has these steps. CUDA's layers lie beneath, so that all Pythons share them."""
     if not (lock and (packages := cuda_layered(lock))):
         return [RecipeStage(name=FIRST_STAGE, steps=tuple(steps))]
-    name, pins = "cuda-libraries", tuple(lock.pin_names()[one] for one in packages)
+    name, pins = "cuda-libraries", pins_of(packages, lock)
     return [
         RecipeStage(name=FIRST_STAGE),
         RecipeStage(name=name, parent=FIRST_STAGE, layers=pins, prefix=cuda_prefix(lock)),
         RecipeStage(name="with-python", parent=name, steps=tuple(steps)),
     ]
+
+
+def pins_of(packages: Iterable[Artifact], lock: Lock) -> tuple[str, ...]:
+    names = lock.pin_names()
+    return tuple(names[package] for package in packages)
 
 
 def scheme(lock: Lock) -> WheelScheme:

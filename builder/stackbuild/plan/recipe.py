@@ -23,7 +23,7 @@ from stackbuild.lock.recipe import (
 from stackbuild.oci.tar import EPOCH
 from stackbuild.plan.compiling import SourceBuild, in_build_order, source_build
 from stackbuild.plan.files import PYTHON_PREFIX, scripts_of
-from stackbuild.plan.layers import first_stages, layered, scheme
+from stackbuild.plan.layers import first_stages, layered, pins_of, scheme
 from stackbuild.plan.steps import Steps, base_steps, python_steps, record_step
 from stackbuild.stack.model import Stack
 from stackbuild.stack.source import Source
@@ -85,7 +85,6 @@ def arrange(
         labels[LABEL_PREFIX + "compiled"] = " ".join(names)
         labels[LABEL_PREFIX + "network"] = " ".join(networked)
     stages = _stages(steps, builds, lock)
-    has_wheels = any(stage.layers and not stage.prefix for stage in stages)
     return Recipe(
         epoch=EPOCH,
         path=(f"{PYTHON_PREFIX}/bin", *_path_of(base)),
@@ -93,7 +92,7 @@ def arrange(
         labels=tuple(labels.items()),
         clears_entrypoint="nvidia/cuda:" in (base.image or ""),
         system=steps.get("os"),
-        scheme=scheme(lock) if lock and has_wheels else None,
+        scheme=scheme(lock) if lock and any(stage.has_wheels for stage in stages) else None,
         stages=stages,
         scripts=scripts_of([*steps.values(), *(step for one in stages for step in one.steps)]),
     )
@@ -121,7 +120,7 @@ def _stages(
         return [stage(name, parent, listed(name))] if name in steps else []
 
     def wheels(layer: Layer, parent: str | None) -> list[RecipeStage]:
-        pins = tuple(lock.pin_names()[wheel] for wheel in layered(lock, layer)) if lock else ()
+        pins = pins_of(layered(lock, layer), lock) if lock else ()
         return [RecipeStage(name=f"{layer}-wheels", parent=parent, layers=pins)] if pins else []
 
     stages = first_stages(listed("cuda", "cudnn", "python", "framework-system"), lock)

@@ -40,8 +40,7 @@ class InstalledWheel:
 
     @cached_property
     def key(self) -> str:
-        said = f"{self.package.sha256} {self.scheme.model_dump_json()} {self.epoch}"
-        return hashlib.sha256(said.encode()).hexdigest()
+        return _layer_key(self.package, self.scheme.model_dump_json(), self.epoch)
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,7 @@ class InstalledConda:
 
     @cached_property
     def key(self) -> str:
-        said = f"{self.package.sha256} {self.prefix} {self.epoch}"
-        return hashlib.sha256(said.encode()).hexdigest()
+        return _layer_key(self.package, self.prefix, self.epoch)
 
 
 Installed = InstalledWheel | InstalledConda
@@ -156,6 +154,10 @@ class Inputs:
         env = sorted(source.env.items()) if file.source_env else []
         assignments = (f"{name}={shlex.quote(value)}" for name, value in env)
         return _text([*assignments, *(file.lines or ())])
+
+
+def _layer_key(package: Artifact, place: str, epoch: int) -> str:
+    return hashlib.sha256(f"{package.sha256} {place} {epoch}".encode()).hexdigest()
 
 
 def _key(content: Content) -> str:

@@ -4,7 +4,6 @@ Conda's and apt's indexes are large. So a lock holds a checksum of what each was
 answered, and while that holds, the earlier answer is taken as it is.
 """
 
-import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from stackbuild.lock.model import (
     Reason,
 )
 from stackbuild.lock.packages import KEPT, changes, framework_names, named
+from stackbuild.oci.references import digest_of
 from stackbuild.resolve.pypi.request import Rules
 from stackbuild.stack.model import Stack
 
@@ -187,7 +187,7 @@ def _checksum(request: object, lock: Lock, manager: Manager) -> str:
         )
     reasons = {name: one.needed_by for name, one in lock.reasons.get(manager, {}).items()}
     text = json.dumps([request, pins, reasons], sort_keys=True)
-    return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+    return digest_of(text.encode())
 
 
 def _today() -> date:

@@ -1,6 +1,5 @@
 """The keys of a stack, and what they mean. The same definitions give its JSON schema."""
 
-import hashlib
 import json
 import os
 import re
@@ -20,6 +19,7 @@ from stackbuild.facts.bases import legacy_cudas
 from stackbuild.facts.builds import has_wheels
 from stackbuild.facts.frameworks import framework_behind, frameworks, variant_served
 from stackbuild.host.units import parse_timeout
+from stackbuild.oci.references import digest_of
 from stackbuild.stack import folders, values
 from stackbuild.stack.source import Source, by_package, is_local, near_the_stack
 from stackbuild.stack.values import LIST, SCALAR, TEXTS, BadValueError, Strict, Variables, text
@@ -300,7 +300,7 @@ class Stack(Strict):
             meaning["source"] = {name: source.meaning() for name, source in self.source.items()}
         for key in meaning.keys() & {"pip", "conda", "apt", "gpus"}:
             meaning[key] = sorted(set(meaning[key]))
-        return "sha256:" + hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()
+        return digest_of(json.dumps(meaning, sort_keys=True).encode())
 
 
 def json_schema() -> dict[str, Any]:

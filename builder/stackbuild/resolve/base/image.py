@@ -1,6 +1,5 @@
 """The image that a stack starts from: pinning it, and having that very image in the engine."""
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from stackbuild.fetch.fetcher import Fetcher
 from stackbuild.fetch.http import NotFoundError
 from stackbuild.fetch.registry import BaseRepository
 from stackbuild.lock.model import Base, Layer
-from stackbuild.oci.references import Reference
+from stackbuild.oci.references import Reference, digest_of
 from stackbuild.progress import Reporter
 from stackbuild.resolve.apt.system import IMAGE_PATHS, DebSystem, debian, system_of_image
 
@@ -149,7 +148,7 @@ def _pull(repository: BaseRepository, digest: str, engine: Engine, reporter: Rep
 
 def rootfs_of(layers: Sequence[str]) -> str:
     """A hash of an image's files. Unlike its digest, it survives `save` and `load`."""
-    return "sha256:" + hashlib.sha256("\n".join(layers).encode()).hexdigest()
+    return digest_of("\n".join(layers).encode())
 
 
 def local_name(rootfs: str) -> str:
