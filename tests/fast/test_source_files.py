@@ -171,6 +171,19 @@ def test_the_first_real_error_is_found_among_its_echoes(tmp_path, prefix):
     assert first_error(tmp_path / "log")[:2] == lines[7:9]
 
 
+@pytest.mark.parametrize("prefix", ["", "#12 3.45 "])
+@pytest.mark.parametrize("count", [0, 1, 9])
+@pytest.mark.parametrize(
+    "doing", ["Setting up a (1) ...", "dpkg: version 1 of b already installed"]
+)
+def test_dpkgs_error_comes_with_the_last_words_of_the_script(tmp_path, prefix, count, doing):
+    said = [f"line {number} of the script" for number in range(count)]
+    error = ["dpkg: error processing package a (--configure):", " its script returned 1"]
+    lines = ["another package's words", doing, *said, *error]
+    (tmp_path / "log").write_text("".join(f"{prefix}{line}\n" for line in lines))
+    assert first_error(tmp_path / "log") == said[-4:] + error
+
+
 @pytest.mark.parametrize(("file", "is_cause"), [("ops/a.cpp", 1), ("/tmp/tmpw2u7vn8y/a.cpp", 0)])
 def test_a_header_that_a_build_only_looks_for_is_no_cause(tmp_path, file, is_cause):
     (tmp_path / "log").write_text(f"{file}:1:10: fatal error: cudnn.h: No such file or directory")

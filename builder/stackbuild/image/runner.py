@@ -24,7 +24,7 @@ _STEP = re.compile(r"(?:RUN .*?source=|ADD )([a-z0-9-]+-[0-9a-f]{16})")
 _STEP_LINE = re.compile(r"source=[a-z0-9-]+-[0-9a-f]{16}")
 
 _LAST_LINES = 20
-_AFTER = 4  # lines that are shown after an error
+_AROUND = 4  # lines that are shown after an error, or before one of dpkg's
 _LONGEST = 400  # characters of a line
 # The surest first. What follows a first error is mostly its echo through make, ninja and pip.
 _ERRORS = (
@@ -36,6 +36,8 @@ _ERRORS = (
     ),
     re.compile(r"^(#\d+ [\d.]+)? *[\w.]+(Error|Exception): |dpkg: error|^(#\d+ [\d.]+ )?E: "),
 )
+# dpkg tells of a package's script once that has failed, so the cause follows dpkg's last words.
+_DPKG = re.compile(r"dpkg: |(Setting up|Preparing to unpack|Unpacking|Processing triggers) ")
 # A build looks for optional libraries by compiling a scratch file, and goes on if that fails.
 _TRIAL = re.compile(r"(/tmp/tmp\w{8}/[\w/]+|\bconftest|\b_configtest)\.\w+:\d+:")
 
@@ -118,8 +120,9 @@ def likely_causes(log: Path) -> str:
 
 
 def first_error(log: Path) -> list[str]:
-    """With the lines after it; or, if none is known for an error, the last lines."""
-    found: dict[int, int] = {}
+    """With the lines around it; or, if none is known for an error, the last lines."""
+    found: dict[int, tuple[int, int]] = {}  # by rank, the lines to show
+    after_dpkg = 0
     last: deque[str] = deque(maxlen=_LAST_LINES)
     with log.open(encoding="utf-8", errors="replace") as file:
         # The step that failed is the last one named. What earlier ones printed did not stop them.
@@ -135,13 +138,15 @@ def first_error(log: Path) -> list[str]:
                 continue
             for rank, pattern in enumerate(_ERRORS):
                 if rank not in found and pattern.search(line, 0, 4 * _LONGEST):
-                    found[rank] = number
+                    start = max(after_dpkg, number - _AROUND) if "dpkg: error" in line else number
+                    after = _AROUND if rank else 0  # our own scripts say it all in one line
+                    found[rank] = (start, number + 1 + after)
+            if _DPKG.search(line):
+                after_dpkg = number + 1
         if not found:
             return list(last)
         file.seek(0)
-        rank = min(found)
-        count = 1 + _AFTER if rank else 1  # our own scripts say it all in one line
-        return [_shown(line) for line in islice(file, found[rank], found[rank] + count)]
+        return [_shown(line) for line in islice(file, *found[min(found)])]
 
 
 def _shown(line: str) -> str:
