@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
@@ -261,7 +261,9 @@ def test_two_pushers_at_once_agree_on_one_image(ci, desk, served, prefix, monkey
             )
             opened.append((lab_registry, engine, offer))
         with ThreadPoolExecutor(2) as pool:
-            results = list(pool.map(lambda given: upload.upload(*given), opened))
+            pushes = [pool.submit(upload.upload, *given) for given in opened]
+            # In this order, or one's error would hide behind the other's wait at the barrier.
+            results = [one.result() for one in as_completed(pushes)]
     assert sorted(result.status for result in results) == ["kept", "pushed"]
     digests = {digest for tag, digest in written if tag in (inputs, "latest")}
     assert digests == {results[0].digest} == {results[1].digest}

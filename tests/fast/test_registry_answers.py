@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+from contextlib import nullcontext
 from email.utils import formatdate
 
 import httpx
@@ -10,9 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from servers import Handler
 from stackbuild import api
 from stackbuild.errors import HostError, InputError, NetworkError
-from stackbuild.fetch import http, logins
+from stackbuild.fetch import http, logins, registry
 from stackbuild.fetch.http import words_of
 from stackbuild.fetch.registry import Manifest, RegistryApi, Remote
 from stackbuild.publish import tags
@@ -45,6 +47,28 @@ def test_the_registrys_words_come_with_any_status(server, remote, status):
     server.files[TAGS] = refusing(status, {"errors": errors})
     with pytest.raises(NetworkError, match=r"\(DENIED: over quota; ask Ann\)"):
         remote.tags()
+
+
+@pytest.mark.parametrize(
+    ("code", "refusals", "tries"),
+    [("MANIFEST_BLOB_UNKNOWN", 2, 3), ("MANIFEST_BLOB_UNKNOWN", 9, 4), ("MANIFEST_INVALID", 2, 1)],
+)
+def test_a_manifest_is_sent_again_only_while_its_blob_is_unknown(
+    server, remote, monkeypatch, code, refusals, tries
+):
+    received = []
+
+    class Writable(Handler):
+        def do_PUT(self):
+            received.append(self.rfile.read(int(self.headers["Content-Length"])))
+            errors = [{"code": "DIGEST_INVALID"}, {"code": code}]
+            refusing(400 if len(received) <= refusals else 201, {"errors": errors})(self)
+
+    monkeypatch.setattr(registry, "_BLOB_PAUSES", (0, 0, 0))
+    server.RequestHandlerClass, manifest = Writable, Manifest.of("application/json")
+    with pytest.raises(NetworkError, match=code) if tries <= refusals else nullcontext():
+        remote.put_manifest("latest", manifest)
+    assert received == [manifest.content] * tries
 
 
 def test_the_token_servers_words_come_too(server, remote):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from stackbuild.oci.references import DIGEST, DOCKER_HUB, Reference, digest_of
 
 _REFUSALS = (401, 403)
 _MOST_PAGES = 1000
+# A registry on a file system does not find a blob in the moment when another push writes it again.
+_BLOB_PAUSES = (0.1, 0.5, 2.0)
 
 _MANIFESTS = ", ".join(
     f"application/vnd.{kind}+json"
@@ -298,8 +301,15 @@ class Remote:
 
     def _put_manifest(self, name: str, manifest: Manifest) -> httpx.Response:
         headers = {"Content-Type": manifest.media_type}
-        path = f"{self.path}/manifests/{name}"
-        return self._api.request("PUT", path, self._scope, headers, manifest.content)
+        request = ("PUT", f"{self.path}/manifests/{name}", self._scope, headers, manifest.content)
+        for pause in _BLOB_PAUSES:
+            try:
+                return self._api.request(*request)
+            except NetworkError as error:
+                if "MANIFEST_BLOB_UNKNOWN" not in error.message:
+                    raise
+            time.sleep(pause)
+        return self._api.request(*request)
 
     def _cached_manifest(self, name: str) -> Manifest | None:
         """Docker Hub counts each GET of a manifest as a pull, but no HEAD, which gives its digest.
